@@ -1,0 +1,1 @@
+"""A compiler from Python functions to fused CUTLASS GEMM epilogues."""

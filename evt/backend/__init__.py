@@ -1,0 +1,1 @@
+"""From a graph of visitor nodes to C++."""

@@ -1,0 +1,1 @@
+"""What every other layer shares: types, sizes, views, ops, graphs, and their meaning."""

@@ -1,0 +1,111 @@
+"""Element types, and the conversions between them."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from evt.ir.errors import ArgumentError
+
+Array = NDArray[Any]
+
+
+class Kind(IntEnum):
+    """In the order of promotion."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    name: str
+    kind: Kind
+    numpy: np.dtype[Any]
+    cpp: str  # The type of an element in memory.
+
+    @property
+    def size(self) -> int:
+        """Bytes per element."""
+        return self.numpy.itemsize
+
+    @property
+    def wide(self) -> "DType":
+        """The type in which arithmetic on this one is done."""
+        if self.kind is Kind.FLOAT:
+            return f32
+        return self if self in (boolean, i64) else i32
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Types are compared by identity, so a copy has to be the original.
+        return as_dtype, (self.name,)
+
+
+f16 = DType("f16", Kind.FLOAT, np.dtype(np.float16), "cutlass::half_t")
+bf16 = DType("bf16", Kind.FLOAT, np.dtype(ml_dtypes.bfloat16), "cutlass::bfloat16_t")
+f32 = DType("f32", Kind.FLOAT, np.dtype(np.float32), "float")
+e4m3 = DType("e4m3", Kind.FLOAT, np.dtype(ml_dtypes.float8_e4m3fn), "cutlass::float_e4m3_t")
+e5m2 = DType("e5m2", Kind.FLOAT, np.dtype(ml_dtypes.float8_e5m2), "cutlass::float_e5m2_t")
+i8 = DType("i8", Kind.INTEGER, np.dtype(np.int8), "int8_t")
+u8 = DType("u8", Kind.INTEGER, np.dtype(np.uint8), "uint8_t")
+i32 = DType("i32", Kind.INTEGER, np.dtype(np.int32), "int32_t")
+i64 = DType("i64", Kind.INTEGER, np.dtype(np.int64), "int64_t")
+boolean = DType("bool", Kind.BOOL, np.dtype(np.bool_), "uint8_t")
+
+DTYPES = (f16, bf16, f32, e4m3, e5m2, i8, u8, i32, i64, boolean)
+
+_SPELLINGS = {
+    **{dtype.name: dtype for dtype in DTYPES},
+    **{dtype.numpy.name: dtype for dtype in DTYPES},
+    **{"half": f16, "fp16": f16, "float": f32, "fp32": f32, "int": i32, "long": i64},  # noqa: PIE800
+    **{"s8": i8, "s32": i32, "s64": i64, "bool_": boolean},  # noqa: PIE800
+}
+
+
+def as_dtype(spelling: object) -> DType:
+    """Accept a type as evt, Python, NumPy, JAX, PyTorch or `cutlass_library` spells it."""
+    if isinstance(spelling, DType):
+        return spelling
+    # `str` gives "torch.bfloat16", "DataType.f16" or "float16"; classes have a name instead.
+    name = spelling.__name__ if isinstance(spelling, type) else str(spelling)
+    try:
+        return _SPELLINGS[name.rpartition(".")[2].strip().lower()]
+    except KeyError:
+        names = ", ".join(dtype.name for dtype in DTYPES)
+        raise ArgumentError(f"evt has no type {name}; it has {names}") from None
+
+
+def convert(values: ArrayLike, dtype: DType) -> Array:
+    """Convert as `.to(dtype)` does.
+
+    Floats round to nearest even. Float to integer truncates and saturates, with NaN as 0.
+    8-bit types saturate, and i64 to i32 wraps.
+    """
+    array = np.asarray(values)
+    if array.dtype == dtype.numpy:
+        return array
+    exact = array.dtype.kind in "biu"
+    with np.errstate(all="ignore"):
+        if dtype.kind is Kind.BOOL:
+            return np.asarray(array != 0)
+        if dtype.kind is Kind.FLOAT:
+            array = array.astype(np.float32)
+            if dtype.size == 1:
+                largest = np.float32(ml_dtypes.finfo(dtype.numpy).max)
+                array = np.clip(array, -largest, largest)
+            return np.asarray(array.astype(dtype.numpy))
+        limits = np.iinfo(dtype.numpy)
+        if exact:
+            array = array.astype(np.int64)
+            saturated = np.clip(array, limits.min, limits.max) if dtype.size == 1 else array
+            return np.asarray(saturated.astype(dtype.numpy))
+        whole = np.clip(np.nan_to_num(array.astype(np.float64)), limits.min, limits.max)
+        # The largest i64 rounds up to 2**63 as a float, which `astype` would wrap.
+        return np.where(whole >= limits.max, dtype.numpy.type(limits.max), whole.astype(dtype.numpy))

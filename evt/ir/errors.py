@@ -1,0 +1,61 @@
+"""The errors that evt raises on purpose, and the source lines that they point at."""
+
+import linecache
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Error(Exception):
+    """The base of every error that evt raises on purpose."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        if self.location is None:
+            return self.message
+        source = linecache.getline(*self.location).strip()
+        return f"{self.location}: {self.message}" + (f"\n    {source}" if source else "")
+
+
+class TraceError(Error):
+    """The function did something that has no meaning on traced values."""
+
+
+class ShapeError(Error):
+    """Shapes or axes do not fit together."""
+
+
+class FusionError(Error):
+    """The function has a meaning, but one pass over the product's tiles cannot compute it."""
+
+
+class ArgumentError(Error):
+    """An argument or option is not what the function or the kernel takes."""
+
+
+class TargetError(Error):
+    """The target, its configuration or the card cannot do what was asked."""
+
+
+class PassError(Error):
+    """The passes cannot be ordered, or one of them broke the graph."""
+
+
+class BuildError(Error):
+    """A kernel could not be compiled or stored."""
+
+
+class LaunchError(Error):
+    """CUDA is missing, or it refused a launch."""

@@ -1,0 +1,302 @@
+"""Nodes, and every action that a node can have.
+
+A graph has two forms. In the *tensor form*, which tracing gives, a node is a whole tensor. In the
+*element form*, which `fold_views` gives, a node is the one value that a thread holds at a point
+(l, m, n) of the product, so its shape is empty; views survive only in loads and stores.
+"""
+
+from dataclasses import dataclass, field, fields
+from enum import Enum, auto
+from typing import Any
+
+from evt.ir.dims import Dim, Shape
+from evt.ir.dtypes import DType
+from evt.ir.errors import Location
+from evt.ir.ops import Op
+from evt.ir.reducers import Reducer
+from evt.ir.views import View
+
+
+@dataclass(frozen=True)
+class Action:
+    """What a node does. Equal actions on the same operands give the same value."""
+
+    def __str__(self) -> str:
+        values = (getattr(self, attribute.name) for attribute in fields(self) if attribute.repr)
+        shown = ", ".join(str(value) for value in values if value is not None)
+        return type(self).__name__.lower() + (f"<{shown}>" if shown else "")
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    action: Action
+    operands: tuple["Node", ...]
+    dtype: DType
+    shape: Shape = ()
+    name: str | None = None  # The variable that the user gave this value to.
+    location: Location | None = None
+
+    def with_operands(self, operands: tuple["Node", ...]) -> "Node":
+        if operands == self.operands:
+            return self
+        return Node(self.action, operands, self.dtype, self.shape, self.name, self.location)
+
+    def derive(self, action: Action, *operands: "Node", dtype: DType | None = None) -> "Node":
+        """A new node that stands for the same line of the user's function."""
+        return Node(action, operands, dtype or self.dtype, self.shape, self.name, self.location)
+
+    def __repr__(self) -> str:
+        return f"Node({self.action}, {self.dtype})"
+
+
+# Both forms.
+
+
+@dataclass(frozen=True)
+class Accumulator(Action):
+    """The product `a @ b`."""
+
+
+@dataclass(frozen=True)
+class Scalar(Action):
+    """An argument that is a number, passed by value."""
+
+    argument: int
+
+
+@dataclass(frozen=True)
+class Constant(Action):
+    value: bool | int | float = field(compare=False)
+    # By `==`, 0.0 would equal -0.0, and NaN would not equal itself.
+    _text: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_text", repr(self.value))
+
+
+@dataclass(frozen=True)
+class SizeOf(Action):
+    """A run-time size, as a number."""
+
+    size: Dim
+
+
+@dataclass(frozen=True)
+class Pointwise(Action):
+    op: Op
+
+    def __str__(self) -> str:
+        return self.op.name
+
+
+@dataclass(frozen=True)
+class Cast(Action):
+    """The operand, converted to the node's type."""
+
+
+# The tensor form.
+
+
+@dataclass(frozen=True)
+class Argument(Action):
+    """An argument that is a tensor."""
+
+    argument: int
+
+
+@dataclass(frozen=True)
+class Iota(Action):
+    """Each element's own coordinate along an axis."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class GroupOf(Action):
+    """The group to which each row of a grouped product belongs."""
+
+
+@dataclass(frozen=True)
+class Reduce(Action):
+    """Reduces the operand over `axes`, which keep size 1."""
+
+    reducer: Reducer
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Reshape(Action):
+    """The operand's elements in row-major order, in the node's shape."""
+
+
+@dataclass(frozen=True)
+class Expand(Action):
+    """The operand, broadcast to the node's shape."""
+
+
+@dataclass(frozen=True)
+class Permute(Action):
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Slice(Action):
+    axis: int
+    start: Dim
+    step: int
+
+
+@dataclass(frozen=True)
+class Pad(Action):
+    """The first operand, `before` places in along `axis`, and the second all around it."""
+
+    axis: int
+    before: Dim
+
+
+@dataclass(frozen=True)
+class Stack(Action):
+    axis: int
+
+
+@dataclass(frozen=True)
+class Gather(Action):
+    """`table[indices]`, for those two operands. An index out of range gives zeros."""
+
+
+@dataclass(frozen=True)
+class Scatter(Action):
+    """`result[indices] = values`, for operands (values, indices). Only a result can be one."""
+
+
+@dataclass(frozen=True)
+class Output(Action):
+    result: int
+
+
+# The element form.
+
+
+class Access(Enum):
+    """How a load or a store reaches memory. `select_nodes` and `choose_c_and_d` decide."""
+
+    DIRECT = auto()  # Each thread computes and checks its own addresses: fits any view.
+    ROW = auto()  # A vector along n.
+    COLUMN = auto()  # A vector along m.
+    TILE = auto()  # An aligned matrix, indexed by m and n as they are.
+    BOX = auto()  # A view under which each piece of a tile is one TMA box.
+    C = auto()  # The TILE that the collective epilogue loads by itself.
+    D = auto()  # The TILE that the collective epilogue stores by itself.
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Coordinate(Action):
+    """The thread's own l, m or n."""
+
+    axis: str
+
+
+@dataclass(frozen=True)
+class Load(Action):
+    """An argument's element, or zero out of bounds. Operand j is the view's variable `i<j>`."""
+
+    argument: int
+    view: View
+    access: Access | None = None
+
+
+@dataclass(frozen=True)
+class Store(Action):
+    """Writes the first operand to a result. Operand j + 1 is the view's variable `i<j>`."""
+
+    result: int
+    view: View
+    # This many neighbouring columns hold the same element, and the first of them writes it.
+    width: int
+    # The axes of the finishing stage that does the store, or None for the GEMM.
+    domain: str | None
+    access: Access | None = None
+
+
+@dataclass(frozen=True)
+class Pick(Action):
+    """For both columns of a pair, the operand at the even (0) or the odd (1) one."""
+
+    parity: int
+
+
+@dataclass(frozen=True)
+class Interleave(Action):
+    """The first operand in even columns, and the second in odd ones."""
+
+
+@dataclass(frozen=True)
+class ReduceGroup(Action):
+    """For all of `width` neighbouring columns, their reduction."""
+
+    reducer: Reducer
+    width: int
+
+
+@dataclass(frozen=True)
+class ReduceAxes(Action):
+    """A reduction over whole axes of its operand's domain. An argmax takes positions too."""
+
+    reducer: Reducer
+    axes: str
+    domain: str | None  # As for `Store`.
+
+
+@dataclass(frozen=True)
+class Partial(Action):
+    """The first half of a `ReduceAxes`: leaves partial results in a slot of the workspace."""
+
+    slot: int
+    reduction: ReduceAxes
+
+
+@dataclass(frozen=True)
+class Finish(Action):
+    """The second half, in a later stage: combines the partial results of a slot."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class Input(Action):
+    """In the body of a `Fused` node, that node's operand."""
+
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Fused(Action):
+    """Pointwise math as one functor. With several outputs, only `Field` nodes may use it."""
+
+    inputs: tuple[Node, ...] = field(repr=False)
+    outputs: tuple[Node, ...] = field(repr=False)
+
+    def __eq__(self, other: Any) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+@dataclass(frozen=True)
+class Field(Action):
+    position: int
+
+
+@dataclass(frozen=True)
+class Stage(Action):
+    """One kernel launch, which runs its operands in order.
+
+    After `form_trees`, every node that is not an operand of its stage has a single user, and is
+    part of that user's tree.
+    """
+
+    domain: str | None  # As for `Store`.

@@ -1,0 +1,81 @@
+"""The table of reductions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evt.ir.dtypes import Array, DType, Kind, boolean, f32, i32, i64
+
+Axes = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reducer:
+    name: str
+    # The meaning, for promoted values (floats as float64), with the reduced axes kept.
+    numpy: Callable[[Array, Axes], Any]
+    # The class template in `evt/reducers.hpp`.
+    cpp: str
+    # The value that changes nothing: a number, or -inf and inf for the type's own extremes.
+    identity: float
+    # The bytes of a partial result, in multiples of the promoted type's.
+    state_words: int = 1
+
+    def operand_type(self, dtype: DType) -> DType:
+        if self is LOGSUMEXP:
+            return f32
+        return i32 if dtype is boolean else dtype.wide
+
+    def result_type(self, dtype: DType) -> DType:
+        return i64 if self is ARGMAX else self.operand_type(dtype)
+
+    def identity_of(self, dtype: DType) -> float | int:
+        if dtype.kind is Kind.FLOAT:
+            return self.identity
+        limits = np.iinfo(dtype.numpy)
+        return int(min(max(self.identity, limits.min), limits.max))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _extreme(function: Callable[..., Any], identity: float) -> Callable[[Array, Axes], Any]:
+    def reduce(values: Array, axes: Axes) -> Any:
+        initial = identity
+        if values.dtype.kind != "f":
+            initial = getattr(np.iinfo(values.dtype), "max" if identity > 0 else "min")
+        return function(values, axes, keepdims=True, initial=initial)
+
+    return reduce
+
+
+def _logsumexp(values: Array, axes: Axes) -> Any:
+    peak = np.max(values, axes, keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(peak), peak, 0)
+    return shift + np.log(np.sum(np.exp(values - shift), axes, keepdims=True))
+
+
+# The position of an element that takes no part in an argmax.
+NOWHERE = 2**31 - 1
+
+
+def argmax(values: Array, positions: Array, axes: Axes) -> Any:
+    """The lowest position among the largest values. NaN is the largest; nothing at all gives 0."""
+    peak = AMAX.numpy(values, axes)
+    at_peak = np.where((values == peak) | (values != values), positions, NOWHERE)
+    return np.min(at_peak, axes, keepdims=True, initial=NOWHERE) % NOWHERE
+
+
+def _argmax(values: Array, axes: Axes) -> Any:
+    shape = [size if axis in axes else 1 for axis, size in enumerate(values.shape)]
+    return argmax(values, np.arange(np.prod(shape, dtype=int)).reshape(shape), axes)
+
+
+SUM = Reducer("sum", lambda x, axes: np.sum(x, axes, keepdims=True), "evt::Sum", 0)
+PROD = Reducer("prod", lambda x, axes: np.prod(x, axes, keepdims=True), "evt::Prod", 1)
+AMAX = Reducer("amax", _extreme(np.max, -np.inf), "evt::Amax", -np.inf)
+AMIN = Reducer("amin", _extreme(np.min, np.inf), "evt::Amin", np.inf)
+LOGSUMEXP = Reducer("logsumexp", _logsumexp, "evt::LogSumExp", -np.inf, state_words=2)
+ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf, state_words=2)

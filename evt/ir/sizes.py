@@ -1,0 +1,133 @@
+"""Works out which sizes are the same while a function is traced.
+
+Every axis of an argument starts as a symbol of its own, because equal numbers say little: at
+m = n = 4096 only its use tells which of the two a vector's length is. Each operation then states
+what it needs of its operands' sizes. What cannot be settled now becomes a guard for the launch.
+"""
+
+from dataclasses import dataclass, field
+
+from evt.ir.dims import ONE, ZERO, Dim, Guard, Shape
+
+# The sizes of the product: batch, rows, columns and depth.
+PRODUCT_SIZES = ("l", "m", "n", "k")
+
+
+@dataclass
+class Sizes:
+    # The values in the call that is being traced. Symbols that came from specs have none.
+    examples: dict[str, int] = field(default_factory=dict)
+    # Symbols that turned out to be something else.
+    bindings: dict[str, Dim] = field(default_factory=dict)
+    _guards: list[Guard] = field(default_factory=list)
+
+    def symbol(self, hint: str, example: int | None) -> Dim:
+        """A new symbol, named after `hint`, which must be a C identifier."""
+        name = hint
+        while name in self.examples or name in self.bindings:
+            name += "_"
+        if example is not None:
+            self.examples[name] = example
+        return Dim.of(name)
+
+    def resolve(self, dim: Dim) -> Dim:
+        return dim.substitute(self.bindings) if self.bindings else dim
+
+    def shape(self, shape: Shape) -> Shape:
+        return tuple(map(self.resolve, shape))
+
+    def example(self, dim: Dim) -> int | None:
+        dim = self.resolve(dim)
+        return dim.evaluate(self.examples) if dim.symbols <= self.examples.keys() else None
+
+    def guards(self) -> tuple[Guard, ...]:
+        """What a launch must check. The product's sizes are always passed, even when fixed."""
+        fixed = [
+            Guard(Dim.of(name), "==", self.bindings[name])
+            for name in PRODUCT_SIZES
+            if name in self.bindings
+        ]
+        stated = map(self._resolve_guard, self._guards)
+        return tuple(dict.fromkeys(guard for guard in (*fixed, *stated) if not guard.is_trivial))
+
+    def require(self, left: Dim, relation: str, right: Dim) -> bool:
+        """Have launches check a condition. False if it is already known to fail."""
+        guard = self._resolve_guard(Guard(left, relation, right))
+        if guard.symbols <= self.examples.keys() and not guard.holds(self.examples):
+            return False
+        self._guards.append(guard)
+        return True
+
+    def unify(self, left: Dim, right: Dim) -> bool:
+        """Make two sizes the same. False if they cannot be."""
+        left, right = self.resolve(left), self.resolve(right)
+        if left == right:
+            return True
+        difference = left - right
+        known = difference.symbols <= self.examples.keys()
+        if known and difference.exact(self.examples) != 0:
+            return False
+        for name in self._elimination_order(difference):
+            solution = _solve(difference, name)
+            if solution is None:
+                continue
+            if not solution.symbols and (solution.constant is None or solution.constant < 0):
+                return False
+            if name in PRODUCT_SIZES and solution.symbols and not known:
+                return False  # Specs that say m and n mean two sizes.
+            self._bind(name, solution)
+            return True
+        return bool(difference.symbols) and self.require(left, "==", right)
+
+    def specialize(self, dim: Dim) -> int | None:
+        """Fix a size at its example value, if it has one."""
+        example = self.example(dim)
+        if example is not None:
+            self.unify(dim, Dim.of(example))
+        return example
+
+    def divide(self, dividend: Dim, divisor: Dim) -> Dim | None:
+        """The exact quotient, guarded. None if there is known to be a remainder."""
+        if len(self.resolve(divisor).terms) > 1:
+            self.specialize(divisor)
+        dividend, divisor = self.resolve(dividend), self.resolve(divisor)
+        if len(divisor.terms) != 1:
+            return ONE if dividend == divisor != ZERO else None
+        quotient = dividend / divisor
+        numerator, denominator = quotient.fraction()
+        return quotient if self.require(numerator, "%", denominator) else None
+
+    def broadcast(self, left: Dim, right: Dim) -> Dim | None:
+        """The size that two axes broadcast to. None if they do not."""
+        left, right = self.resolve(left), self.resolve(right)
+        if ONE in (left, right):
+            return left * right
+        if self.unify(left, right):
+            return self.resolve(left)
+        for narrow, other in ((right, left), (left, right)):
+            if self.example(narrow) == 1 and self.unify(narrow, ONE):
+                return self.resolve(other)
+        return None
+
+    def _resolve_guard(self, guard: Guard) -> Guard:
+        return Guard(self.resolve(guard.left), guard.relation, self.resolve(guard.right))
+
+    @staticmethod
+    def _elimination_order(difference: Dim) -> list[str]:
+        own = sorted(difference.symbols.difference(PRODUCT_SIZES), reverse=True)
+        return own or [name for name in reversed(PRODUCT_SIZES) if name in difference.symbols]
+
+    def _bind(self, name: str, value: Dim) -> None:
+        change = {name: value}
+        self.bindings = {key: dim.substitute(change) for key, dim in self.bindings.items()} | change
+        numerator, denominator = value.fraction()
+        self._guards += [Guard(numerator, "%", denominator), Guard(value, ">=", ZERO)]
+
+
+def _solve(difference: Dim, name: str) -> Dim | None:
+    """The value of `name` that makes `difference` zero, if that is linear in it."""
+    alone = ((name, 1),)
+    rest = Dim(term for term in difference.terms if term[0] != alone)
+    if name in rest.symbols:
+        return None
+    return -rest / Dim([((), dict(difference.terms)[alone])])

@@ -1,0 +1,144 @@
+"""The one layout abstraction: a map from the coordinates of a shape to those of a source."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pycute
+
+from evt.ir.dims import ONE, ZERO, Dim, Shape, format_shape, volume
+from evt.ir.index import Index, Var
+
+
+class Bound(NamedTuple):
+    """The condition 0 <= coordinate < limit."""
+
+    coordinate: Index
+    limit: Dim
+
+    def __str__(self) -> str:
+        return f"0 <= {self.coordinate} < {self.limit}"
+
+
+@dataclass(frozen=True)
+class View:
+    """For each point of `axes`, a source coordinate, which counts only where `bounds` hold."""
+
+    axes: tuple[Var, ...]
+    coordinates: tuple[Index, ...]
+    bounds: tuple[Bound, ...] = ()
+
+    @classmethod
+    def identity(cls, shape: Shape) -> "View":
+        axes = tuple(Var(f"x{axis}", extent) for axis, extent in enumerate(shape))
+        return cls(axes, tuple(map(Index.of, axes)))
+
+    @classmethod
+    def reshape(cls, shape: Shape, source: Shape) -> "View":
+        view = cls.identity(shape)
+        coordinates: list[Index] = []
+        for own, theirs in _matching_runs(shape, source):
+            # CuTe counts with the first axis fastest, and NumPy with the last.
+            flat = Index.of(pycute.crd2idx(view.coordinates[own][::-1], shape[own][::-1]))
+            coordinates += _unflatten(flat, source[theirs])
+        return view.at(coordinates)
+
+    @classmethod
+    def permute(cls, shape: Shape, order: Sequence[int]) -> "View":
+        """Axis i of the view is axis `order[i]` of the source."""
+        view = cls.identity(shape)
+        return view.at(view.coordinates[order.index(axis)] for axis in range(len(order)))
+
+    @classmethod
+    def broadcast(cls, shape: Shape, source: Shape) -> "View":
+        view = cls.identity(shape)
+        trailing = view.coordinates[len(shape) - len(source) :]
+        pairs = zip(trailing, source, strict=True)
+        return view.at(Index() if extent == ONE else coordinate for coordinate, extent in pairs)
+
+    @classmethod
+    def window(cls, shape: Shape, axis: int, start: Dim, step: int) -> "View":
+        """Position i along `axis` is position `start + i * step` of the source."""
+        view = cls.identity(shape)
+        return view.along(axis, view.coordinates[axis] * step + start)
+
+    @property
+    def shape(self) -> tuple[Dim | None, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """The variables on which a coordinate or a bound depends."""
+        indices = (*self.coordinates, *(bound.coordinate for bound in self.bounds))
+        return frozenset().union(*(index.variables for index in indices))
+
+    def at(self, coordinates: Iterable[Index]) -> "View":
+        """The same points, with other source coordinates."""
+        return View(self.axes, tuple(coordinates), self.bounds)
+
+    def along(self, axis: int, coordinate: Index) -> "View":
+        return self.at((*self.coordinates[:axis], coordinate, *self.coordinates[axis + 1 :]))
+
+    def where(self, *bounds: Bound) -> "View":
+        """Only those points at which `bounds` hold too."""
+        candidates = dict.fromkeys((*self.bounds, *bounds))
+        needed = (
+            bound
+            for bound in candidates
+            if not bound.coordinate.is_below(bound.limit)
+            and not any(_is_tighter(other, bound) for other in candidates)
+        )
+        return View(self.axes, self.coordinates, tuple(sorted(needed, key=str)))
+
+    @property
+    def is_empty(self) -> bool:
+        """True only where it is plain that no point is in bounds."""
+        return any(
+            not index.terms and ((-index.offset).is_positive or (index.offset - end).is_nonnegative)
+            for index, end in self.bounds
+        )
+
+    def then(self, inner: "View") -> "View":
+        """Compose: this view's source is the shape of `inner`."""
+        names = (axis.name for axis in inner.axes)
+        moved = inner.substitute(dict(zip(names, self.coordinates, strict=True)))
+        return self.at(moved.coordinates).where(*moved.bounds)
+
+    def substitute(
+        self, variables: Mapping[str, Index], sizes: Mapping[str, Dim] | None = None
+    ) -> "View":
+        coordinates = tuple(index.substitute(variables, sizes) for index in self.coordinates)
+        bounds = (
+            Bound(index.substitute(variables, sizes), limit.substitute(sizes or {}))
+            for index, limit in self.bounds
+        )
+        return View(self.axes, coordinates).where(*bounds)
+
+    def __str__(self) -> str:
+        conditions = " and ".join(map(str, self.bounds))
+        return format_shape(self.coordinates) + (f" if {conditions}" if conditions else "")
+
+
+def _is_tighter(bound: Bound, other: Bound) -> bool:
+    return bound.coordinate == other.coordinate and (other.limit - bound.limit).is_positive
+
+
+def _unflatten(flat: Index, shape: Shape) -> list[Index]:
+    if not shape:
+        return []
+    # The outermost coordinate needs no `%`, and its absence keeps the expression simple.
+    inner = pycute.idx2crd(flat, shape[:0:-1])
+    return [flat // volume(shape[1:]), *inner[::-1]]
+
+
+def _matching_runs(shape: Shape, source: Shape) -> Iterator[tuple[slice, slice]]:
+    """Cut two shapes of one volume into the shortest runs of axes with equal volumes."""
+    ends = {volume(source[:end]): end for end in range(len(source))}
+    start = source_start = 0
+    for end in range(1, len(shape)):
+        size = volume(shape[:end])
+        source_end = ends.get(size, 0)
+        if source_end > source_start and size != ZERO:
+            yield slice(start, end), slice(source_start, source_end)
+            start, source_start = end, source_end
+    yield slice(start, None), slice(source_start, None)

@@ -1,0 +1,1 @@
+"""From C++ to a launch: the toolchain, the cache and the frameworks."""
