@@ -1,0 +1,126 @@
+"""Finding nvcc and the CUTLASS headers, and telling their versions apart."""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from evt.ir.errors import BuildError
+from evt.runtime.cache import cached
+
+# Through these, nvcc takes options that are not on its command line.
+_OPTION_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+
+
+class Nvcc(NamedTuple):
+    path: Path
+    version: str
+
+    @property
+    def identity(self) -> str:
+        """What decides its output besides the command line, wherever it is installed."""
+        return repr([self.version, *(os.environ.get(name, "") for name in _OPTION_VARIABLES)])
+
+    def run(
+        self, arguments: Sequence[str], folder: Path, include_dirs: Sequence[Path] = ()
+    ) -> subprocess.CompletedProcess[str]:
+        """Run in `folder`, with all that it prints in the result's `stdout`."""
+        environment = dict(os.environ)
+        # Paths travel in the environment, because nvcc splits its options at commas and passes
+        # them through a shell. It looks for libraries in lib64, but its wheel has only lib.
+        searched = {"CPATH": include_dirs, "LIBRARY_PATH": [self.path.parent.parent / "lib"]}
+        for name, folders in searched.items():
+            paths = [*map(str, folders), environment.get(name, "")]
+            environment[name] = os.pathsep.join(filter(None, paths))
+        return _run([str(self.path), *arguments], folder, environment)
+
+
+def find_nvcc() -> Nvcc | None:
+    """The one that CUDACXX names; else from PATH; else from a wheel, conda or CUDA_HOME."""
+    chosen = os.environ.get("CUDACXX")
+    path = shutil.which(chosen or "nvcc")
+    if path is None and not chosen:
+        from cuda.pathfinder import find_nvidia_binary_utility
+
+        path = find_nvidia_binary_utility("nvcc")
+    return None if path is None else _describe(Path(path).absolute())
+
+
+@functools.cache
+def _describe(path: Path) -> Nvcc:
+    result = _run([str(path), "--version"])
+    if result.returncode != 0:
+        raise BuildError(f"`{path} --version` failed, so it cannot be used:\n{result.stdout}")
+    return Nvcc(path, result.stdout)
+
+
+def _run(
+    command: Sequence[str], folder: Path | None = None, environment: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise BuildError(f"cannot run {command[0]}: {error}") from error
+
+
+def host_platform() -> str:
+    return f"{platform.system()} {platform.machine()}"
+
+
+def cutlass_include_dir() -> Path:
+    """The folder that holds `cutlass/` and `cute/`: under CUTLASS_PATH, else in NVIDIA's wheel."""
+    if chosen := os.environ.get("CUTLASS_PATH"):
+        root = Path(chosen).expanduser().absolute()
+        candidates = [root / "include", root]
+        problem = f"CUTLASS_PATH is {chosen}, which has no include/cutlass/cutlass.h"
+    else:
+        # Importing the package is slow. Without the wheel, this may find our folder of that name.
+        spec = importlib.util.find_spec("cutlass_library")
+        folders = (spec and spec.submodule_search_locations) or []
+        candidates = [Path(folder).absolute() / "source" / "include" for folder in folders]
+        problem = "the CUTLASS headers are missing; install nvidia-cutlass or set CUTLASS_PATH"
+    for candidate in candidates:
+        if (candidate / "cutlass" / "cutlass.h").is_file():
+            return candidate
+    raise BuildError(problem)
+
+
+@functools.cache
+def cutlass_digest(include_dir: Path) -> str:
+    """A hash of the headers' contents. They are read again only once a file has changed."""
+    names = sorted(
+        f"{folder}/{file}"
+        for library in ("cute", "cutlass")
+        for folder, _, files in os.walk(include_dir / library)
+        for file in files
+    )
+    files = [path for path in map(Path, names) if path.is_file()]
+
+    def read() -> str:
+        digest = hashlib.sha256()
+        for file in files:
+            digest.update(os.fsencode(file.relative_to(include_dir)) + b"\0")
+            digest.update(hashlib.sha256(file.read_bytes()).digest())
+        return digest.hexdigest()
+
+    stamps = [f"{file} {(status := file.stat()).st_size} {status.st_ctime_ns}" for file in files]
+    try:
+        entry = cached("cutlass_digest", stamps, lambda new: (new / "digest").write_text(read()))
+    except BuildError:  # The cache may be read-only.
+        return read()
+    return (entry / "digest").read_text()
