@@ -181,6 +181,7 @@ class Access(Enum):
     """How a load or a store reaches memory. `select_nodes` and `choose_c_and_d` decide."""
 
     DIRECT = auto()  # Each thread computes and checks its own addresses: fits any view.
+    SCALAR = auto()  # One value for a whole batch entry.
     ROW = auto()  # A vector along n.
     COLUMN = auto()  # A vector along m.
     TILE = auto()  # An aligned matrix, indexed by m and n as they are.
@@ -235,7 +236,7 @@ class Interleave(Action):
 
 @dataclass(frozen=True)
 class ReduceGroup(Action):
-    """For all of `width` neighbouring columns, their reduction."""
+    """For all of `width` neighbouring columns, their reduction. An argmax takes positions too."""
 
     reducer: Reducer
     width: int

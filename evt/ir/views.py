@@ -50,13 +50,6 @@ class View:
         return view.at(view.coordinates[order.index(axis)] for axis in range(len(order)))
 
     @classmethod
-    def broadcast(cls, shape: Shape, source: Shape) -> "View":
-        view = cls.identity(shape)
-        trailing = view.coordinates[len(shape) - len(source) :]
-        pairs = zip(trailing, source, strict=True)
-        return view.at(Index() if extent == ONE else coordinate for coordinate, extent in pairs)
-
-    @classmethod
     def window(cls, shape: Shape, axis: int, start: Dim, step: int) -> "View":
         """Position i along `axis` is position `start + i * step` of the source."""
         view = cls.identity(shape)
@@ -78,6 +71,11 @@ class View:
 
     def along(self, axis: int, coordinate: Index) -> "View":
         return self.at((*self.coordinates[:axis], coordinate, *self.coordinates[axis + 1 :]))
+
+    def broadcasting(self, source: Shape) -> "View":
+        """Continue into a source that broadcasts to this view's own source."""
+        pairs = zip(self.coordinates[len(self.coordinates) - len(source) :], source, strict=True)
+        return self.at(Index() if extent == ONE else coordinate for coordinate, extent in pairs)
 
     def where(self, *bounds: Bound) -> "View":
         """Only those points at which `bounds` hold too."""

@@ -1,0 +1,250 @@
+"""What a graph means, in NumPy. Each float operation is done in f64 and rounded to f32."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from evt.ir import nodes
+from evt.ir.dims import Shape
+from evt.ir.dtypes import Array, DType, Kind, convert
+from evt.ir.graph import Graph, Parameter, count_uses, walk
+from evt.ir.nodes import Node
+from evt.ir.reducers import ARGMAX, Reducer, argmax
+from evt.ir.views import View
+
+
+def evaluate(
+    graph: Graph,
+    a: Array,
+    b: Array,
+    arguments: Sequence[Array | bool | int | float | None],
+    sizes: Mapping[str, int],
+    *,
+    offsets: Array | None = None,
+    out: Sequence[Array | None] = (),
+) -> list[Array]:
+    """The results of a graph in either form. `out` gives the rows that a scatter leaves alone."""
+    sizes = {**sizes, **{name: dim.evaluate(sizes) for name, dim in graph.bindings}}
+    is_traced = any(isinstance(root.action, nodes.Output) for root in graph.roots)
+    evaluator = _TensorForm if is_traced else _ElementForm
+    with np.errstate(all="ignore"):
+        return evaluator(graph, a, b, arguments, sizes, offsets, out).run()
+
+
+def evaluate_math(node: Node, operands: Sequence[Array]) -> Array:
+    """The value of a constant, a cast or a pointwise op."""
+    match node.action:
+        case nodes.Constant(value):
+            return convert(value, node.dtype)
+        case nodes.Cast():
+            return convert(operands[0], node.dtype)
+        case nodes.Pointwise(op):
+            dtypes = op.operand_types([operand.dtype for operand in node.operands])
+            promoted = (_promote(x, dtype) for x, dtype in zip(operands, dtypes, strict=True))
+            return convert(op.numpy(*promoted), node.dtype)
+    raise AssertionError(f"{node.action} has no value here")
+
+
+def _promote(values: Array, dtype: DType) -> Array:
+    converted = convert(values, dtype)
+    return converted.astype(np.float64) if dtype.kind is Kind.FLOAT else converted
+
+
+def _reduce(node: Node, reducer: Reducer, operands: list[Array], axes: tuple[int, ...]) -> Array:
+    values = _promote(operands[0], reducer.operand_type(node.operands[0].dtype))
+    if reducer is ARGMAX and len(operands) == 2:
+        return convert(argmax(values, operands[1], axes), node.dtype)
+    return convert(reducer.numpy(values, axes), node.dtype)
+
+
+class _Evaluator:
+    def __init__(
+        self,
+        graph: Graph,
+        a: Array,
+        b: Array,
+        arguments: Sequence[Any],
+        sizes: Mapping[str, int],
+        offsets: Array | None,
+        out: Sequence[Array | None],
+    ) -> None:
+        self.graph, self.sizes = graph, sizes
+        self.arguments = list(map(self._argument, graph.arguments, arguments))
+        self.results = [
+            np.zeros(self.shape(r.spec.shape), r.spec.dtype.numpy) for r in graph.results
+        ]
+        for result, initial in zip(self.results, out, strict=False):
+            if initial is not None:
+                result[...] = initial
+
+        # f64 holds every sum of 8-bit products exactly, and multiplies far faster than integers.
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        self.groups = np.zeros(a.shape[-2], np.int64)
+        if offsets is None:
+            product = a @ b
+        else:
+            product = np.zeros((a.shape[0], b.shape[-1]))
+            ends = np.maximum(offsets, 0)
+            for group, rows in enumerate(map(slice, [0, *ends], ends)):
+                product[rows] = a[rows] @ b[group]
+                self.groups[rows] = group
+        dtype = graph.product.accumulator
+        self.product = convert(product if dtype.kind is Kind.FLOAT else product.astype(int), dtype)
+
+    def _argument(self, parameter: Parameter, value: Any) -> Array:
+        spec = parameter.spec
+        given = convert(spec.default if value is None else value, spec.dtype)
+        return np.broadcast_to(given, self.shape(spec.shape))
+
+    def shape(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(dim.evaluate(self.sizes) for dim in shape)
+
+    def run(self) -> list[Array]:
+        values: dict[Node, Any] = {}
+        uses = count_uses(self.graph.nodes)
+        for node in self.graph.nodes:
+            values[node] = self.visit(node, [values[operand] for operand in node.operands])
+            for operand in node.operands:
+                uses[operand] -= 1
+                if not uses[operand]:
+                    del values[operand]  # A long chain would otherwise keep every tile.
+        return self.results
+
+    def visit(self, node: Node, operands: list[Any]) -> Any:
+        match node.action:
+            case nodes.Scalar(argument) | nodes.Argument(argument):
+                return self.arguments[argument]
+            case nodes.SizeOf(size):
+                return convert(size.evaluate(self.sizes), node.dtype)
+        return evaluate_math(node, operands)
+
+
+class _TensorForm(_Evaluator):
+    def visit(self, node: Node, operands: list[Any]) -> Any:
+        shape = self.shape(node.shape)
+        match node.action:
+            case nodes.Accumulator():
+                return self.product
+            case nodes.Iota(axis):
+                return np.indices(shape, np.int32)[axis]
+            case nodes.GroupOf():
+                return convert(self.groups, node.dtype)
+            case nodes.Reduce(reducer, axes):
+                return _reduce(node, reducer, operands, axes)
+            case nodes.Reshape():
+                return operands[0].reshape(shape)
+            case nodes.Expand():
+                return np.broadcast_to(operands[0], shape)
+            case nodes.Permute(order):
+                return operands[0].transpose(order)
+            case nodes.Slice(axis, start, step):
+                positions = start.evaluate(self.sizes) + step * np.arange(shape[axis])
+                return operands[0].take(positions, axis)
+            case nodes.Pad(axis, before):
+                values, fill = operands
+                padded = np.full(shape, convert(fill, node.dtype))
+                inside = before.evaluate(self.sizes) + np.arange(values.shape[axis])
+                padded[(slice(None),) * axis + (inside,)] = values
+                return padded
+            case nodes.Stack(axis):
+                return np.stack(operands, axis)
+            case nodes.Gather():
+                table, indices = operands
+                inside = (indices >= 0) & (indices < len(table))
+                gathered = np.zeros(shape, node.dtype.numpy)
+                gathered[inside] = table[indices[inside]]
+                return gathered
+            case nodes.Scatter():
+                values, indices = operands
+                inside = (indices >= 0) & (indices < shape[0])
+                return indices[inside], values[inside]
+            case nodes.Output(result):
+                is_scatter = isinstance(node.operands[0].action, nodes.Scatter)
+                where, values = operands[0] if is_scatter else (..., operands[0])
+                self.results[result][where] = values
+                return None
+        return super().visit(node, operands)
+
+
+class _ElementForm(_Evaluator):
+    """Every value is an array that broadcasts to (l, m, n)."""
+
+    def run(self) -> list[Array]:
+        product = self.graph.product
+        self.product = self.product if product.is_batched else self.product[np.newaxis]
+        self.coordinates = dict(
+            zip("lmn", np.indices(self.product.shape, sparse=True), strict=True)
+        )
+        if product.grouped:
+            self.coordinates["l"] = self.groups.reshape(1, -1, 1)
+        self.slots: dict[int, Array] = {}
+        return super().run()
+
+    def visit(self, node: Node, operands: list[Any]) -> Any:
+        columns = self.coordinates["n"].ravel()
+        match node.action:
+            case nodes.Accumulator():
+                return self.product
+            case nodes.Coordinate(axis):
+                return convert(self.coordinates[axis], node.dtype)
+            case nodes.Load(argument, view):
+                where, inside = self._locate(view, operands, np.True_)
+                loaded = np.zeros(inside.shape, node.dtype.numpy)
+                loaded[inside] = self.arguments[argument][where]
+                return loaded
+            case nodes.Store(result, view, width, domain):
+                values = self._spread(operands[0], domain)
+                is_first = self.coordinates["n"] % width == 0 if width > 1 else True
+                where, inside = self._locate(view, operands[1:], np.full(values.shape, is_first))
+                stored = convert(values[inside], node.dtype)
+                self.results[result][where] = stored if where else stored[0]
+                return None
+            case nodes.Pick(parity):
+                partners = np.minimum(columns // 2 * 2 + parity, len(columns) - 1)
+                return self._spread(operands[0], None)[..., partners]
+            case nodes.Interleave():
+                return np.where(columns % 2, operands[1], operands[0])
+            case nodes.ReduceGroup(reducer, width):
+                padding = ((0, 0), (0, 0), (0, -len(columns) % width))
+                shape = (*self.product.shape[:2], -(-len(columns) // width), width)
+                groups = [np.pad(self._spread(x, None), padding).reshape(shape) for x in operands]
+                return _reduce(node, reducer, groups, (3,))[..., columns // width, 0]
+            case nodes.ReduceAxes() as reduction:
+                return self._reduce_axes(node, reduction, operands)
+            case nodes.Partial(slot, reduction):
+                self.slots[slot] = self._reduce_axes(node, reduction, operands)
+                return None
+            case nodes.Finish(slot):
+                return self.slots[slot]
+            case nodes.Fused(inputs, outputs):
+                values = dict(zip(inputs, operands, strict=True))
+                for inner in walk(outputs):
+                    if inner not in values:
+                        values[inner] = evaluate_math(inner, [values[x] for x in inner.operands])
+                return values[outputs[0]] if len(outputs) == 1 else [values[x] for x in outputs]
+            case nodes.Field(position):
+                return operands[0][position]
+            case nodes.Stage():
+                return None
+        return super().visit(node, operands)
+
+    def _spread(self, values: Array, domain: str | None) -> Array:
+        sizes = zip("lmn", self.product.shape, strict=True)
+        return np.broadcast_to(
+            values, [n if domain is None or x in domain else 1 for x, n in sizes]
+        )
+
+    def _reduce_axes(self, node: Node, reduction: nodes.ReduceAxes, operands: list[Array]) -> Array:
+        spread = [self._spread(operand, reduction.domain) for operand in operands]
+        return _reduce(node, reduction.reducer, spread, tuple(map("lmn".index, reduction.axes)))
+
+    def _locate(self, view: View, lookups: list[Array], mask: Any) -> tuple[tuple[Array, ...], Any]:
+        """The source coordinates of the points that are in bounds, and which points those are."""
+        variables = self.coordinates | {f"i{j}": x.astype(np.int64) for j, x in enumerate(lookups)}
+        for index, limit in view.bounds:
+            position = index.evaluate(variables, self.sizes)
+            mask = mask & (position >= 0) & (position < limit.evaluate(self.sizes))
+        source = [index.evaluate(variables, self.sizes) for index in view.coordinates]
+        mask, *source = np.broadcast_arrays(mask, *source)
+        return tuple(coordinate[mask] for coordinate in source), mask

@@ -1,0 +1,132 @@
+"""How a view looks from inside a tile: as a plain matrix, as TMA boxes, or as runs of columns."""
+
+from dataclasses import dataclass
+
+from evt.ir import nodes
+from evt.ir.dims import ONE, Dim
+from evt.ir.graph import Graph
+from evt.ir.index import Index, Var
+from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.views import Bound, View
+
+# An epilogue works through its tile in subtiles of at most this many rows.
+SUBTILE_ROWS = 128
+TMA_MAX_RANK = 5
+
+# Where a subtile or a run starts, and a point's place in it. No size is known to bound the start.
+_ROW_BLOCK, _COLUMN_BLOCK = (Index.of(Var(name, Dim.of("#"))) for name in ("#m", "#n"))
+ROW, COLUMN = "#row", "#column"
+
+
+def least_subtile_columns(graph: Graph) -> int:
+    """A group of columns that is reduced in place has to lie in one subtile."""
+    return max([32, *(action.width for _, action in graph.find(nodes.ReduceGroup))])
+
+
+def plain_axes(view: View) -> dict[str, int] | None:
+    """Which tensor axis each of l, m and n indexes, if the view does no more than that."""
+    axes: dict[str, int] = {}
+    for axis, coordinate in enumerate(view.coordinates):
+        atom = coordinate.atom
+        if isinstance(atom, Var) and atom in view.axes and atom.name not in axes:
+            axes[atom.name] = axis
+        elif coordinate != Index():
+            return None
+    return None if view.bounds else axes
+
+
+def column_in_run(length: int) -> Index:
+    return Index.of(Var(COLUMN, Dim.of(length)))
+
+
+def in_runs(view: View, length: int, *, n_is_multiple: bool = False) -> View:
+    """The view with n cut into aligned runs, so that `COLUMN` is a point's place in its run."""
+    sizes = {"n": Dim.of("n") * length} if n_is_multiple else {}
+    return view.substitute({"n": _COLUMN_BLOCK * length + column_in_run(length)}, sizes)
+
+
+def repeat_width(view: View) -> int:
+    """2 if both columns of every pair have the same source element, and otherwise 1."""
+    return 1 if COLUMN in in_runs(view, 2).variables else 2
+
+
+def vector_length(view: View, spec: Spec) -> int:
+    """How many neighbouring columns are one aligned run in memory, in or out of bounds as one."""
+    length = spec.alignment
+    while length > 1 and spec.unit_axis is not None:
+        runs = in_runs(view, length)
+        start = runs.along(spec.unit_axis, runs.coordinates[spec.unit_axis] - column_in_run(length))
+        is_aligned = start.coordinates[spec.unit_axis] % length == Index()
+        varying = _varying_bounds(runs, spec)
+        if (
+            is_aligned
+            and COLUMN not in View(view.axes, start.coordinates).variables
+            and not varying
+        ):
+            return length
+        length //= 2
+    return 1
+
+
+@dataclass(frozen=True)
+class Box:
+    """A view in TMA's terms: each subtile is one rectangle of the tensor."""
+
+    row_axis: int
+    width: int  # Columns of the product for each element along the unit axis.
+    # Gives the rectangle's corner, in flat signed coordinates, for a subtile's first point.
+    # Its bounds hold for all of a subtile or none of it: TMA itself clips to the tensor.
+    corner: View
+
+
+def as_box(
+    view: View, spec: Spec, columns: int, *, is_store: bool, any_first_row: bool = False
+) -> Box | None:
+    """None where TMA cannot move the subtiles. In a grouped product they start at any row."""
+    rank = sum(extent != ONE for extent in spec.shape)
+    is_fixed = not spec.flexible and spec.default is None and view.variables <= set("lmn")
+    if spec.unit_axis is None or not spec.is_vector_aligned or rank > TMA_MAX_RANK or not is_fixed:
+        return None
+
+    row, column = Index.of(Var(ROW, Dim.of(SUBTILE_ROWS))), column_in_run(columns)
+    rows_apart = 1 if any_first_row else SUBTILE_ROWS
+    local = view.substitute(
+        {"m": _ROW_BLOCK * rows_apart + row, "n": _COLUMN_BLOCK * columns + column}
+    )
+    row_axes = [axis for axis, index in enumerate(local.coordinates) if ROW in index.variables]
+    width = repeat_width(view)
+    if len(row_axes) != 1 or row_axes == [spec.unit_axis] or columns // width < spec.alignment:
+        return None
+    corner = list(local.coordinates)
+    corner[row_axes[0]] -= row
+    corner[spec.unit_axis] -= column // width
+    if not View(view.axes, tuple(corner)).variables.isdisjoint((ROW, COLUMN)):
+        return None
+
+    # A load may start anywhere that is 16-byte aligned. Stored boxes must not overlap where the
+    # product ends, so they have to tile the tensor.
+    steps = (rows_apart, columns // width) if is_store else (1, spec.alignment)
+    starts = (corner[row_axes[0]], corner[spec.unit_axis])
+    if any(start % step != Index() for start, step in zip(starts, steps, strict=True)):
+        return None
+    if any_first_row and is_store and starts[0] != _ROW_BLOCK:
+        return None
+    edges = _edges(local, spec)
+    if any(
+        x not in edges and not x.coordinate.variables.isdisjoint((ROW, COLUMN))
+        for x in local.bounds
+    ):
+        return None
+    bounds = tuple(bound for bound in view.bounds if bound not in _edges(view, spec))
+    return Box(row_axes[0], width, View(view.axes, view.coordinates, bounds))
+
+
+def _edges(view: View, spec: Spec) -> set[Bound]:
+    """The bounds that say no more than that a coordinate lies inside the tensor."""
+    return set(map(Bound, view.coordinates, spec.shape))
+
+
+def _varying_bounds(runs: View, spec: Spec) -> list[Bound]:
+    # The tensor's own edges cut no aligned run, as its unit axis is whole runs long.
+    edges = _edges(runs, spec)
+    return [x for x in runs.bounds if x not in edges and COLUMN in x.coordinate.variables]

@@ -1,0 +1,89 @@
+"""The rules that every graph obeys."""
+
+from collections.abc import Iterator
+
+from evt.ir import nodes
+from evt.ir.dims import ONE
+from evt.ir.errors import PassError
+from evt.ir.graph import Graph, walk
+from evt.ir.nodes import Action, Node
+
+# The least and the most operands of each action.
+_ANY = 1 << 30
+_ARITY: dict[type[Action], tuple[int, int]] = {
+    **dict.fromkeys((nodes.Accumulator, nodes.Scalar, nodes.Constant, nodes.SizeOf), (0, 0)),
+    **dict.fromkeys((nodes.Argument, nodes.Iota, nodes.GroupOf), (0, 0)),
+    **dict.fromkeys((nodes.Coordinate, nodes.Finish, nodes.Input), (0, 0)),
+    **dict.fromkeys((nodes.Cast, nodes.Reduce, nodes.Output, nodes.Pick, nodes.Field), (1, 1)),
+    **dict.fromkeys((nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice), (1, 1)),
+    **dict.fromkeys((nodes.Pad, nodes.Gather, nodes.Scatter, nodes.Interleave), (2, 2)),
+    **dict.fromkeys((nodes.ReduceGroup, nodes.ReduceAxes, nodes.Partial), (1, 2)),
+    **dict.fromkeys((nodes.Pointwise, nodes.Stack, nodes.Store, nodes.Stage), (1, _ANY)),
+    **dict.fromkeys((nodes.Load, nodes.Fused), (0, _ANY)),
+}
+_SINKS = (nodes.Output, nodes.Store, nodes.Partial)
+_KEEP_TYPE = (nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice, nodes.Gather, nodes.Pick)
+
+
+def verify(graph: Graph) -> None:
+    """Raise a `PassError` for the first broken rule."""
+    written: set[int] = set()
+    filled: set[int] = set()
+    for node in graph.nodes:
+        for problem in _problems(graph, node):
+            raise PassError(f"{node.action} {problem}", node.location)
+        match node.action:
+            case nodes.Output(result) | nodes.Store(result):
+                written.add(result)
+            case nodes.Partial(slot):
+                filled.add(slot)
+            case nodes.Finish(slot) if slot not in filled:
+                raise PassError(f"slot {slot} is finished before it is filled", node.location)
+    for result, parameter in enumerate(graph.results):
+        if result not in written:
+            raise PassError(f"nothing writes the result {parameter.name}")
+
+
+def _problems(graph: Graph, node: Node) -> Iterator[str]:
+    action, operands = node.action, node.operands
+    least, most = _ARITY.get(type(action), (1, 0))
+    if not least <= len(operands) <= most:
+        yield f"cannot have {len(operands)} operands"
+    for operand in operands:
+        if isinstance(operand.action, _SINKS) and not isinstance(action, nodes.Stage):
+            yield f"uses {operand.action}, which has no value"
+
+    match action:
+        case nodes.Pointwise(op):
+            if len(operands) != op.arity:
+                yield f"takes {op.arity} operands, not {len(operands)}"
+            if node.dtype is not op.result_type([operand.dtype for operand in operands]):
+                yield f"does not give {node.dtype}"
+            if not graph.bindings and not all(_broadcasts(x, node) for x in operands):
+                yield "has an operand that does not broadcast to its shape"
+        case nodes.Load(argument, view):
+            spec = graph.arguments[argument].spec
+            if (node.dtype, len(view.coordinates)) != (spec.dtype, len(spec.shape)):
+                yield f"does not fit {spec}"
+        case nodes.Store(result, view):
+            spec = graph.results[result].spec
+            if (node.dtype, len(view.coordinates)) != (spec.dtype, len(spec.shape)):
+                yield f"does not fit {spec}"
+            if operands[0].dtype.wide is not node.dtype.wide:
+                yield f"cannot store {operands[0].dtype} as {node.dtype}"
+        case nodes.Fused(inputs, outputs):
+            if [x.dtype for x in inputs] != [x.dtype for x in operands]:
+                yield "has operands that differ from its inputs"
+            for inner in walk(outputs):
+                yield from _problems(graph, inner)
+        case nodes.Field() if not isinstance(operands[0].action, nodes.Fused):
+            yield "needs a fused operand"
+        case _ if isinstance(action, _KEEP_TYPE) and node.dtype is not operands[0].dtype:
+            yield "changes its operand's type"
+
+
+def _broadcasts(operand: Node, node: Node) -> bool:
+    if not operand.shape or operand.shape == node.shape:
+        return True
+    pairs = zip(operand.shape[::-1], node.shape[::-1], strict=False)
+    return len(operand.shape) <= len(node.shape) and all(x in (ONE, y) for x, y in pairs)
