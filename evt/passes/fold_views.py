@@ -1,0 +1,226 @@
+"""Turns the tensor form into the element form, folding all views into those of loads and stores.
+
+What comes from the product is followed forwards (`pieces`), and whatever it meets is fetched at
+the matching coordinates (`elements`). Two values of the product can meet only where one thread
+holds both, which is what decides whether a function can be fused.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import permutations
+
+from evt.ir import nodes
+from evt.ir.dims import ONE, Dim, Shape, format_shape, volume
+from evt.ir.dtypes import Kind, i32
+from evt.ir.errors import FusionError
+from evt.ir.graph import Graph, walk
+from evt.ir.index import Index
+from evt.ir.nodes import Node
+from evt.ir.reducers import AMAX
+from evt.ir.target import Target
+from evt.ir.views import Bound, View
+from evt.passes.elements import Elements, element
+from evt.passes.pieces import Piece, Placer
+from evt.passes.propagate import cast
+
+_FEEDBACK = (
+    "a reduction over whole rows or columns cannot feed back into the tile, since other tiles "
+    "hold the rest of them. Return the reduction beside the tile, and apply it in the next kernel "
+    "(a row's scale passes through a GEMM), or reduce over short groups of columns"
+)
+_OTHER_TILE = (
+    "this needs elements of the product from another tile. Only the same element, or the two "
+    "columns of a pair, can meet: for a gate, interleave the weights' columns (`evt.interleave`) "
+    "and write `acc[..., 0::2] * acc[..., 1::2]`; for the rest, return `acc` and pass it to a "
+    "second kernel as an argument"
+)
+_REPEATED = (
+    "this would repeat the product's elements along a new axis, but each is computed once. "
+    "Give a or b that axis, or return the smaller value and broadcast it afterwards"
+)
+
+
+def fold_views(graph: Graph, target: Target) -> Graph:
+    folder = _Folder(graph, target)
+    for node in graph.nodes:
+        folder.visit(node)
+    guards = (guard for guard in folder.placer.guards if not guard.is_trivial)
+    return replace(
+        graph, roots=tuple(folder.stores), guards=tuple(dict.fromkeys((*graph.guards, *guards)))
+    )
+
+
+def is_element_form(graph: Graph) -> bool:
+    return not any(node.shape or isinstance(node.action, nodes.Output) for node in graph.nodes)
+
+
+class _Folder:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.product = graph.product
+        self.elements = Elements()
+        self.placer = Placer(graph.product, self.elements, target.widest_group)
+        self.pieces: dict[Node, list[Piece]] = {}
+        self.stores: list[Node] = []
+
+    def visit(self, node: Node) -> None:
+        match node.action:
+            case nodes.Accumulator():
+                view = self._axes_view(self.placer.domain_axes(None))
+                self.pieces[node] = [Piece(element(node, node.action), view)]
+            case nodes.Output(result):
+                self._store(node, result)
+            case nodes.Scatter():
+                pass  # Its output stores it.
+            case _ if isinstance(node.action, nodes.Reduce) or self._placed_operands(node):
+                pieces = list(self._place(node))
+                self.pieces[node] = [x for x in pieces if not x.view.is_empty] or pieces[:1]
+
+    def _placed_operands(self, node: Node) -> list[Node]:
+        return [operand for operand in node.operands if operand in self.pieces]
+
+    def _place(self, node: Node) -> Iterator[Piece]:
+        source = node.operands[0]
+        match action := node.action:
+            case nodes.Pointwise() | nodes.Cast():
+                yield from self._pointwise(node)
+            case nodes.Stack(axis):
+                placed = self.pieces[self._placed_operands(node)[0]]
+                layers = [self.pieces.get(x) or self._beside(x, placed) for x in node.operands]
+                yield from self.placer.stack(layers, node, axis)
+            case nodes.Reduce():
+                first, *others = self._pieces_of(source, node)
+                if others:
+                    raise FusionError(
+                        "reduce the parts of a stacked or padded value one by one", node.location
+                    )
+                yield self.placer.reduce(first, node, action)
+            case nodes.Expand() if volume(node.shape) != volume(source.shape):
+                raise FusionError(_REPEATED, node.location)
+            case nodes.Reshape() | nodes.Expand():
+                inverse = View.reshape(source.shape, node.shape)
+                yield from (x.moved(x.view.then(inverse), node.shape) for x in self.pieces[source])
+            case nodes.Permute(order):
+                for piece in self.pieces[source]:
+                    view = piece.view.at(piece.view.coordinates[axis] for axis in order)
+                    yield piece.moved(view, node.shape)
+            case nodes.Slice():
+                yield from (self.placer.slice(x, node, action) for x in self.pieces[source])
+            case nodes.Pad() if node.operands[1] not in self.pieces:
+                for piece in self.pieces[source]:
+                    yield from self.placer.pad(piece, node, action)
+            case _:
+                raise FusionError(
+                    "only arguments can be gathered from, by indices that are arguments too. "
+                    "To reorder the product's rows, store them with `evt.scatter`",
+                    node.location,
+                )
+
+    def _pointwise(self, node: Node) -> list[Piece]:
+        """One operand's pieces decide where the result is; the others have to be there too."""
+        placed = self._placed_operands(node)
+        if len({piece.domain is None for x in placed for piece in self.pieces[x]}) > 1:
+            raise FusionError(_FEEDBACK, node.location)
+        rank = len(node.shape)
+        leaders = [x for x in placed if (ONE,) * (rank - len(x.shape)) + x.shape == node.shape]
+        for leader in leaders:
+            joined = [self._join(node, leader, piece) for piece in self.pieces[leader]]
+            if all(joined):
+                return list(filter(None, joined))
+        is_finished = self.pieces[placed[0]][0].domain is not None
+        problem = _OTHER_TILE if leaders else _FEEDBACK if is_finished else _REPEATED
+        raise FusionError(problem, node.location)
+
+    def _join(self, node: Node, leader: Node, lead: Piece) -> Piece | None:
+        padding = (Index(),) * (len(node.shape) - len(leader.shape))
+        view = lead.view.at(padding + lead.view.coordinates) if padding else lead.view
+        operands = []
+        for operand in node.operands:
+            if operand is leader:
+                operands.append(lead.value)
+            elif operand not in self.pieces:
+                operands.append(self._fetch(operand, lead, view.broadcasting(operand.shape)))
+            elif found := self._held_at(operand, view.broadcasting(operand.shape)):
+                operands.append(found.value if found.domain == lead.domain else _finished(found))
+            else:
+                return None
+        return Piece(element(node, node.action, *operands), view, lead.width, lead.domain)
+
+    def _held_at(self, node: Node, view: View) -> Piece | None:
+        for piece in self.pieces[node]:
+            if (
+                piece.view.coordinates == view.coordinates
+                and view.where(*piece.view.bounds) == view
+            ):
+                return piece
+        return None
+
+    def _fetch(self, node: Node, piece: Piece, view: View) -> Node:
+        value = self.elements.at(node, view)
+        if self.product.grouped and piece.domain is not None and _uses_group(value):
+            raise FusionError(
+                "a row's group is not known after a reduction: apply this before it", node.location
+            )
+        return value
+
+    def _beside(self, node: Node, pieces: list[Piece]) -> list[Piece]:
+        return [replace(piece, value=self._fetch(node, piece, piece.view)) for piece in pieces]
+
+    def _pieces_of(self, node: Node, user: Node) -> list[Piece]:
+        """Where `node` is held. One that ignores the product is given a place by its shape."""
+        if node in self.pieces:
+            return self.pieces[node]
+        all_axes = self.placer.domain_axes(None)
+        orders = [x for count in range(4) for x in permutations(all_axes[::-1], count)]
+        extents = tuple(extent for extent in node.shape if extent != ONE)
+        exact = (order[::-1] for order in orders if self._extents(order[::-1]) == extents)
+        fitting = (x[::-1] for x in orders if volume(self._extents(x)) == volume(extents))
+        axes = next(exact, None) or next(fitting, None)
+        if axes is None:
+            raise FusionError(
+                f"a value of shape {format_shape(node.shape)} has no place in a product of shape "
+                f"{format_shape(self.product.shape)}: compute it outside the epilogue",
+                user.location,
+            )
+        view = self._axes_view("".join(axes)).then(View.reshape(self._extents(axes), node.shape))
+        domain = None if len(axes) == len(all_axes) else "".join(sorted(axes))
+        return self._beside(node, [Piece(node, view, domain=domain)])
+
+    def _extents(self, axes: tuple[str, ...]) -> Shape:
+        sizes: dict[str, Dim] = {"l": self.product.l, "m": self.product.m, "n": self.product.n}
+        return tuple(sizes[axis] for axis in axes)
+
+    def _axes_view(self, axes: str) -> View:
+        variables = self.product.axes
+        return View(variables, tuple(Index.of(variables["lmn".index(axis)]) for axis in axes))
+
+    def _store(self, output: Node, result: int) -> None:
+        (stored,) = output.operands
+        is_scatter = isinstance(stored.action, nodes.Scatter)
+        for piece in self._pieces_of(stored.operands[0] if is_scatter else stored, stored):
+            view = self._scattered(stored, piece) if is_scatter else piece.view
+            view, lookups = self.elements.bind_lookups(view)
+            action = nodes.Store(result, view, piece.width, piece.domain)
+            self.stores.append(element(output, action, piece.value, *lookups))
+
+    def _scattered(self, scatter: Node, piece: Piece) -> View:
+        indices = scatter.operands[1]
+        if indices in self.pieces:
+            raise FusionError("a scatter's indices cannot come from the product", scatter.location)
+        view, rank = piece.view, len(indices.shape)
+        row = self.elements.lookup(self._fetch(indices, piece, view.at(view.coordinates[:rank])))
+        return view.at((row, *view.coordinates[rank:])).where(Bound(row, scatter.shape[0]))
+
+
+def _finished(piece: Piece) -> Node:
+    """The value, kept in the workspace, so that a larger stage does not redo it at each point."""
+    dtype = piece.value.dtype
+    wide = cast(piece.value, i32 if dtype.kind is Kind.BOOL else dtype.wide)
+    return cast(element(wide, nodes.ReduceAxes(AMAX, "", piece.domain), wide), dtype)
+
+
+def _uses_group(value: Node) -> bool:
+    return any(
+        node.action == nodes.Coordinate("l")
+        or (isinstance(node.action, nodes.Load) and "l" in node.action.view.variables)
+        for node in walk([value])
+    )

@@ -1,0 +1,38 @@
+"""Cuts each stage's DAG into trees, which become the stage's steps.
+
+A CUTLASS tree evaluates all of its own children. So a value with several users is a step of its
+own, and so is each node downstream of one, with its operands: these are joined by edges instead.
+"""
+
+from evt.ir import nodes
+from evt.ir.graph import Graph, count_uses, walk
+from evt.ir.nodes import Access, Node
+from evt.ir.target import Target
+
+
+def form_trees(graph: Graph, target: Target) -> Graph:
+    return graph.with_roots(map(_with_steps, graph.roots))
+
+
+def has_trees(graph: Graph) -> bool:
+    steps = {step for stage in graph.roots for step in stage.operands}
+    return all(count == 1 or node in steps for node, count in count_uses(graph.nodes).items())
+
+
+def _with_steps(stage: Node) -> Node:
+    # What the last step returns goes to D.
+    sinks = sorted(stage.operands, key=_is_d)
+    order = list(walk(sinks))
+    uses = count_uses(order)
+    steps = set(sinks)
+    for node in order:
+        has_edges = isinstance(node.action, nodes.Field) or any(x in steps for x in node.operands)
+        if has_edges:
+            steps.update((node, *node.operands))
+        elif uses[node] > 1:
+            steps.add(node)
+    return stage.with_operands(tuple(node for node in order if node in steps))
+
+
+def _is_d(node: Node) -> bool:
+    return isinstance(node.action, nodes.Store) and node.action.access is Access.D

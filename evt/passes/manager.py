@@ -1,0 +1,101 @@
+"""Orders passes by what they declare, runs them, and checks the graph in between."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from evt.ir.errors import PassError
+from evt.ir.graph import Graph
+from evt.ir.target import Target
+from evt.ir.verify import verify
+
+Transform = Callable[[Graph, Target], Graph]
+Check = Callable[[Graph], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """A step from one valid graph to another."""
+
+    name: str
+    run: Transform
+    after: tuple[str, ...] = ()
+    before: tuple[str, ...] = ()
+    requires: tuple[Check, ...] = ()
+    ensures: tuple[Check, ...] = ()
+    # What runs in place of `run`, by the name of a target or of its family.
+    variants: Mapping[str, Transform] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for attribute in ("after", "before"):
+            names = getattr(self, attribute)
+            object.__setattr__(
+                self, attribute, (names,) if isinstance(names, str) else tuple(names)
+            )
+
+    def for_target(self, target: Target) -> Transform:
+        return self.variants.get(target.name) or self.variants.get(target.family, self.run)
+
+
+class PassManager:
+    def __init__(self, passes: Iterable[Pass]) -> None:
+        self.passes = _sort(tuple(passes))
+
+    def run(
+        self, graph: Graph, target: Target, dump: Callable[[str, Graph], None] | None = None
+    ) -> Graph:
+        """`dump` is given each pass's name and the graph that it returned."""
+        for step in self.passes:
+            _check(step, "requires", step.requires, graph)
+            result = step.for_target(target)(graph, target)
+            if not isinstance(result, Graph):
+                raise PassError(f"pass '{step.name}' returned {result!r}, not a graph")
+            if dump is not None:
+                dump(step.name, result)
+            if result is not graph:
+                _verify_after(step, result)
+            _check(step, "ensures", step.ensures, result)
+            graph = result
+        return graph
+
+
+def _sort(passes: tuple[Pass, ...]) -> tuple[Pass, ...]:
+    """Topologically, and otherwise in the order given."""
+    import networkx  # Slow to import.
+
+    for name, count in Counter(step.name for step in passes).items():
+        if count > 1:
+            raise PassError(f"{count} passes are named '{name}'")
+    position = {step.name: index for index, step in enumerate(passes)}
+    order = networkx.DiGraph()
+    order.add_nodes_from(position)
+    for step in passes:
+        for other in (*step.after, *step.before):
+            if other not in position:
+                raise PassError(
+                    f"pass '{step.name}' depends on '{other}', which is not among the passes: "
+                    + ", ".join(position)
+                )
+        order.add_edges_from((other, step.name) for other in step.after)
+        order.add_edges_from((step.name, other) for other in step.before)
+    try:
+        names = networkx.lexicographical_topological_sort(order, key=position.get)
+        return tuple(passes[position[name]] for name in names)
+    except networkx.NetworkXUnfeasible:
+        cycle = [name for name, _ in networkx.find_cycle(order)]
+        raise PassError(f"the passes form a cycle: {' -> '.join([*cycle, cycle[0]])}") from None
+
+
+def _check(step: Pass, promise: str, checks: tuple[Check, ...], graph: Graph) -> None:
+    for check in checks:
+        if not check(graph):
+            name = getattr(check, "__name__", check)
+            raise PassError(f"pass '{step.name}' {promise} {name}, which does not hold")
+
+
+def _verify_after(step: Pass, graph: Graph) -> None:
+    try:
+        verify(graph)
+    except PassError as error:
+        message = f"pass '{step.name}' broke the graph: {error.message}"
+        raise PassError(message, error.location) from None
