@@ -1,0 +1,112 @@
+"""The registry that turns other types into ones that evt knows."""
+
+import sys
+from collections.abc import Callable
+from enum import Enum
+from functools import lru_cache, reduce
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+
+from evt.frontend import frameworks
+from evt.frontend.tensors import Tensor
+from evt.ir.errors import ArgumentError
+from evt.ir.spec import Spec
+
+Adapter = Callable[[Any], Any]
+A = TypeVar("A", bound=Adapter)
+
+LEAF_TYPES = frozenset({Tensor, Spec, bool, int, float})
+
+
+def _keep(leaf: object) -> object:
+    return leaf
+
+
+# None stops the search through a type's bases.
+_registry: dict[type, Adapter | None] = {
+    Tensor: _keep,
+    Spec: _keep,
+    bool: bool,
+    int: int,
+    float: float,
+    np.bool_: bool,
+    np.integer: int,
+    np.timedelta64: None,
+    np.floating: float,
+    ml_dtypes.bfloat16: float,
+    ml_dtypes.float8_e4m3fn: float,
+    ml_dtypes.float8_e5m2: float,
+    np.ndarray: frameworks.from_numpy,
+}
+
+# These join the registry once the user has imported their framework.
+_FRAMEWORK_ADAPTERS: dict[str, Adapter] = {
+    "torch.Tensor": frameworks.from_torch,
+    "jax.Array": frameworks.from_jax,
+    "jax.core.Tracer": frameworks.from_jax_tracer,
+    "cupy.ndarray": frameworks.from_cupy,
+}
+
+
+def register_adapter(cls: type) -> Callable[[A], A]:
+    """Decorate a function that turns a `cls` into tensors, numbers or containers of them.
+
+    It applies to subclasses too, wherever they stand in the arguments, and runs on every call.
+    The epilogue sees what the adapter returned.
+    """
+    _check_is_free(cls)
+
+    def register(adapter: A) -> A:
+        if not callable(adapter):
+            raise ArgumentError(f"an adapter must be a function, not {adapter!r}")
+        claim_type(cls, adapter)
+        return adapter
+
+    return register
+
+
+def claim_type(cls: type, adapter: Adapter | None) -> None:
+    """Settle how `cls` comes in: through `adapter`, or as itself."""
+    _check_is_free(cls)
+    _registry[cls] = adapter
+    find_adapter.cache_clear()
+
+
+def _check_is_free(cls: object) -> None:
+    if not isinstance(cls, type):
+        raise ArgumentError(f"only a class can be registered, not {cls!r}")
+    _register_frameworks()
+    if cls in _registry:
+        raise ArgumentError(
+            f"{cls.__qualname__} is already registered; a type has one adapter or pytree node"
+        )
+
+
+@lru_cache(maxsize=1024)
+def find_adapter(cls: type) -> Adapter | None:
+    """The adapter of the nearest base class that has one."""
+    _register_frameworks()
+    for base in cls.__mro__:
+        # An IntEnum names a choice, and is no number.
+        if base in _registry and not (base in LEAF_TYPES and issubclass(cls, Enum)):
+            return _registry[base]
+    return frameworks.from_dlpack if hasattr(cls, "__dlpack__") else None
+
+
+def is_tensor_type(cls: type) -> bool:
+    return cls in (Tensor, Spec) or hasattr(cls, "__dlpack__")
+
+
+def loaded_type(name: str) -> type | None:
+    """The class with this public name, if its framework is imported."""
+    module, *attributes = name.split(".")
+    found: object = reduce(lambda x, y: getattr(x, y, None), attributes, sys.modules.get(module))
+    return found if isinstance(found, type) else None
+
+
+def _register_frameworks() -> None:
+    for name, adapter in _FRAMEWORK_ADAPTERS.items():
+        if cls := loaded_type(name):
+            _registry[cls] = adapter
