@@ -161,7 +161,8 @@ _ROWS = (
     _call("floordiv", 2, Typing.NUMBER, np.floor_divide, cost=4, error=_FEW_ULPS),
     _call("mod", 2, Typing.NUMBER, np.mod, cost=4),
     _call("pow", 2, Typing.FLOAT, np.power, cost=60, error=_FEW_ULPS),
-    _call("fma", 3, Typing.FLOAT, lambda x, y, z: x * y + z),
+    # Half a unit in the last place. NumPy's float64 sum, rounded again, may break a tie wrongly.
+    _call("fma", 3, Typing.FLOAT, lambda x, y, z: x * y + z, error=Bound(24)),
     _call("abs", 1, Typing.NUMBER, np.abs),
     _call("maximum", 2, Typing.COMMON, np.maximum),
     _call("minimum", 2, Typing.COMMON, np.minimum),
