@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -31,6 +32,11 @@ class Nvcc(NamedTuple):
         self, arguments: Sequence[str], folder: Path, include_dirs: Sequence[Path] = ()
     ) -> subprocess.CompletedProcess[str]:
         """Run in `folder`, with all that it prints in the result's `stdout`."""
+        if re.search(r"`|\$[({]", str(folder.resolve())):
+            raise BuildError(
+                f"nvcc would let a shell run a part of the path {folder}; "
+                "set EVT_CACHE_DIR to a path without `, $( or ${"
+            )
         environment = dict(os.environ)
         # Paths travel in the environment, because nvcc splits its options at commas and passes
         # them through a shell. It looks for libraries in lib64, but its wheel has only lib.
