@@ -1,0 +1,118 @@
+"""The state of one trace, and the only place where it makes nodes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from evt.frontend.decisions import describe
+from evt.frontend.sites import find_location
+from evt.ir.dims import ONE, Dim, Shape
+from evt.ir.dtypes import DType, boolean, f32, i32, i64
+from evt.ir.errors import FusionError, Location, ShapeError, TraceError
+from evt.ir.graph import MAX_NODES, Product
+from evt.ir.nodes import Action, Constant, Node, SizeOf
+from evt.ir.sizes import PRODUCT_SIZES, Sizes
+
+_current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
+
+
+class Builder:
+    def __init__(self, product: Product, sizes: Sizes, location: Location) -> None:
+        self.product = product
+        self.sizes = sizes
+        # The user's line whose operation is being traced, and the nodes that it has made.
+        self.location = location
+        self.fresh: set[Node] = set()
+        self.is_busy = False
+        self._count = 0
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def add(
+        self,
+        action: Action,
+        operands: tuple[Node, ...],
+        dtype: DType,
+        shape: Shape = (),
+        name: str | None = None,
+    ) -> Node:
+        self._count += 1
+        if self._count > MAX_NODES:
+            raise FusionError(
+                f"the function has more than {MAX_NODES:,} operations, which is evt's limit; "
+                "loops are unrolled, so shorten the loop or do part of the work beforehand"
+            )
+        node = Node(action, operands, dtype, shape, name, self.location)
+        self.fresh.add(node)
+        return node
+
+    def constant(self, number: bool | int | float) -> Node:
+        if isinstance(number, bool):
+            return self.add(Constant(number), (), boolean)
+        if isinstance(number, int) and -(2**63) <= number < 2**63:
+            return self.add(Constant(int(number)), (), i32 if -(2**31) <= number < 2**31 else i64)
+        try:
+            return self.add(Constant(float(number)), (), f32)
+        except OverflowError:
+            raise TraceError("this integer is too large for any type; use math.inf") from None
+
+    def size_of(self, size: Dim) -> Node:
+        size = self.sizes.resolve(size)
+        if size.constant is not None:
+            return self.constant(size.constant)
+        # Each symbol fits 32 bits, but a product of sizes need not.
+        is_product = any(
+            not -1 <= coefficient <= 1 or sum(max(power, 0) for _, power in monomial) > 1
+            for monomial, coefficient in size.terms
+            if monomial
+        )
+        return self.add(SizeOf(size), (), i64 if is_product else i32)
+
+    def broadcast(self, shapes: Sequence[Shape]) -> Shape:
+        """The shape to which all of `shapes` broadcast, by NumPy's rules."""
+        result: Shape = ()
+        for shape in shapes:
+            if not shape or shape == result:
+                continue
+            longer, shorter = (shape, result) if len(shape) > len(result) else (result, shape)
+            merged = list(longer)
+            for axis, size in enumerate(shorter, len(longer) - len(shorter)):
+                common = self._broadcast_axis(merged[axis], size)
+                if common is None:
+                    listed = " and ".join(describe(self.sizes, shape) for shape in shapes if shape)
+                    raise ShapeError(
+                        f"shapes {listed} do not broadcast; axes line up from the right, "
+                        "so one value per row is written `x[:, None]`"
+                    )
+                merged[axis] = common
+            result = tuple(merged)
+        return result
+
+    def _broadcast_axis(self, left: Dim, right: Dim) -> Dim | None:
+        if left == right or right == ONE:
+            return left
+        if left == ONE:
+            return right
+        # A real axis of size 1 is no reason to think that a spec's symbol is 1 too.
+        for real, other in ((left, right), (right, left)):
+            is_argument = self.sizes.resolve(real).symbols.isdisjoint(PRODUCT_SIZES)
+            if is_argument and self.sizes.example(real) == 1 and self.sizes.example(other) is None:
+                self.sizes.unify(real, ONE)
+        return self.sizes.broadcast(left, right)
+
+
+def current() -> Builder:
+    builder = _current.get()
+    if builder is None:
+        raise TraceError(
+            "evt's functions and traced values work only inside an epilogue, while it is traced; "
+            "return a value to get its numbers, or call the epilogue's `.reference`",
+            find_location(),
+        )
+    return builder

@@ -1,0 +1,225 @@
+"""NumPy's and PyTorch's functions that are a few of evt's operations, or differ in options."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from evt.frontend import functions as fn
+from evt.frontend import indexing, reductions, slicing, views
+from evt.frontend.decisions import describe
+from evt.frontend.size import as_axis, as_dim, as_sequence, as_size, either
+from evt.frontend.value import Value, ValueLike, apply_op, as_number, as_value, cast
+from evt.ir.dims import Dim
+from evt.ir.dtypes import DType, Kind, as_dtype, boolean, f32
+from evt.ir.errors import ShapeError, TraceError
+from evt.ir.ops import OPS
+
+# Up to this exponent, a power of a float is a few multiplications.
+_SMALL_EXPONENT = 8
+
+
+def only_defaults(function: str, **options: tuple[object, object]) -> None:
+    """Refuse options, each given with its default, that evt has no meaning for."""
+    for name, (given, default) in options.items():
+        if given is not default and not (isinstance(given, str | int | float) and given == default):
+            raise TraceError(f"evt traces {function} only with {name}={default!r}")
+
+
+def power(base: ValueLike, exponent: ValueLike) -> Value:
+    x, number = as_value(base), as_number(exponent)
+    if number is None:
+        return fn.exp2(exponent) if as_number(base) == 2 else apply_op(OPS["pow"], x, exponent)
+    if abs(number) == 0.5:
+        return fn.sqrt(x) if number > 0 else fn.rsqrt(x)
+    is_exact = x.dtype.kind is not Kind.FLOAT and isinstance(number, int) and number >= 0
+    if not is_exact and number not in range(-_SMALL_EXPONENT, _SMALL_EXPONENT + 1):
+        return apply_op(OPS["pow"], x, number)
+    one = 1 if is_exact else 1.0
+    if number == 0:
+        return views.expand(as_value(one), x.shape) if x.ndim else as_value(one)
+    if number == 1 or (not is_exact and x.dtype.kind is not Kind.FLOAT):
+        x = x * one
+    result = x
+    for bit in f"{abs(int(number)):b}"[1:]:
+        result = result * result * x if bit == "1" else result * result
+    return result if number > 0 else 1 / result
+
+
+def add(x: ValueLike, other: ValueLike, *, alpha: ValueLike = 1) -> Value:
+    return as_value(x) + (other if as_number(alpha) == 1 else as_value(other) * alpha)
+
+
+def subtract(x: ValueLike, other: ValueLike, *, alpha: ValueLike = 1) -> Value:
+    return as_value(x) - (other if as_number(alpha) == 1 else as_value(other) * alpha)
+
+
+def divide(x: ValueLike, other: ValueLike, *, rounding_mode: str | None = None) -> Value:
+    if rounding_mode == "floor":
+        return apply_op(OPS["floordiv"], x, other)
+    only_defaults("div", rounding_mode=(rounding_mode, None))
+    return apply_op(OPS["div"], x, other)
+
+
+def addcmul(x: Value, tensor1: Value, tensor2: Value, *, value: ValueLike = 1) -> Value:
+    return add(x, as_value(tensor1) * tensor2, alpha=value)
+
+
+def round_(x: Value, decimals: int = 0) -> Value:
+    only_defaults("round", decimals=(decimals, 0))
+    return fn.round(x)
+
+
+def clip(
+    x: Value, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Value:
+    return fn.clamp(x, either(a_min, min), either(a_max, max))
+
+
+def truth(x: ValueLike) -> Value:
+    x = as_value(x)
+    return x if x.dtype is boolean else x != 0
+
+
+def to(x: Value, dtype: object, *, copy: bool = False) -> Value:
+    converted = cast(x, as_dtype(dtype.dtype if isinstance(dtype, Value) else dtype))
+    # With nothing to convert, PyTorch gives the same tensor.
+    is_alias = converted.dtype is x.dtype and not copy
+    return Value(converted.node, view_of=x) if is_alias else converted
+
+
+def full_like(x: Value, fill_value: ValueLike, dtype: object = None) -> Value:
+    """Has `x`'s shape and type, but is no cast that a result would keep unless `dtype` is given."""
+    target: DType = x.dtype if dtype is None else as_dtype(dtype)
+    fill = cast(as_value(fill_value), target)
+    return +views.expand(fill, x.shape) if dtype is not None else fn.where(True, fill, x)
+
+
+def size(x: Value, dim: int | None = None) -> Any:
+    shape = x.final_node.shape
+    return tuple(map(as_size, shape)) if dim is None else as_size(shape[as_axis(dim, len(shape))])
+
+
+def numel(x: Value) -> Any:
+    return math.prod(size(x))
+
+
+def extreme(name: str, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
+    """PyTorch's `max` or `min`: of everything, of two tensors, or along a dim with positions."""
+    pairwise, values, positions = {
+        "max": (fn.maximum, reductions.amax, reductions.argmax),
+        "min": (fn.minimum, reductions.amin, reductions.argmin),
+    }[name]
+    if dim is None:
+        return values(x, None, keepdim)
+    if (isinstance(dim, Value) and not dim.is_number) or hasattr(dim, "__dlpack__"):
+        return pairwise(x, dim)
+    return reductions.Extreme(values(x, dim, keepdim), positions(x, dim, keepdim))
+
+
+def extreme_method(name: str, x: Value, *args: Any, **options: Any) -> Any:
+    """`.max` or `.min`, as the library whose keywords the call uses."""
+    if options.keys() & {"axis", "keepdims"}:
+        return (reductions.amax if name == "max" else reductions.amin)(x, *args, **options)
+    if len(args) == 1 and isinstance(args[0], int) and not options:
+        raise TraceError(
+            f"`.{name}({args[0]})` gives values in NumPy, but values and indices in PyTorch; "
+            f"write `.a{name}({args[0]})` or `.{name}(dim={args[0]})`"
+        )
+    if options.keys() - {"dim", "keepdim"}:
+        raise TraceError(f"`.{name}` takes only dim and keepdim, or axis and keepdims")
+    return extreme(name, x, *args, **options)
+
+
+def log_softmax(x: Value, dim: int, dtype: object = None, *, _stacklevel: int = 0) -> Value:
+    x = x if dtype is None else cast(x, as_dtype(dtype))
+    result = x - reductions.logsumexp(x, as_axis(dim, x.ndim), True)
+    return result if dtype is None else cast(result, x.dtype)
+
+
+def softmax(x: Value, dim: int, dtype: object = None, *, _stacklevel: int = 0) -> Value:
+    x = x if dtype is None else cast(x, as_dtype(dtype))
+    result = fn.exp(log_softmax(x, dim))
+    return result if dtype is None else cast(result, x.dtype)
+
+
+def rms_norm(x: Value, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Value:
+    shape = tuple(map(as_dim, as_sequence(normalized_shape)))
+    if not shape or not views.unify_shapes(x.node.shape[-len(shape) :], shape):
+        sizes = x.builder.sizes
+        raise ShapeError(
+            f"shape {describe(sizes, x.node.shape)} does not end in {describe(sizes, shape)}"
+        )
+    eps = float(np.finfo(f32.numpy).eps) if eps is None else eps
+    normal = x * fn.rsqrt(reductions.mean(x * x, range(-len(shape), 0), True) + eps)
+    return normal if weight is None else normal * weight
+
+
+def cross_entropy(
+    logits: Value,
+    target: Value,
+    weight: object = None,
+    size_average: object = None,
+    ignore_index: ValueLike = -100,
+    reduce: object = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Value:
+    only_defaults(
+        "cross_entropy",
+        weight=(weight, None),
+        size_average=(size_average, None),
+        reduce=(reduce, None),
+        label_smoothing=(label_smoothing, 0.0),
+    )
+    if reduction not in ("none", "sum", "mean"):
+        raise TraceError(f'reduction is "none", "sum" or "mean", not {reduction!r}')
+    target = as_value(target)
+    chosen = indexing.gather(logits, 1, views.unsqueeze(target, 1))
+    is_counted = target != ignore_index
+    losses = fn.where(is_counted, reductions.logsumexp(logits, 1) - views.squeeze(chosen, 1), 0.0)
+    if reduction == "none":
+        return losses
+    total = reductions.sum_(losses)
+    return total if reduction == "sum" else total / reductions.sum_(is_counted)
+
+
+def embedding(indices: Value, weight: Value, *, max_norm: object = None, **training: Any) -> Value:
+    """PyTorch has checked the other options, which matter only to gradients or to `max_norm`."""
+    only_defaults("embedding", max_norm=(max_norm, None))
+    return indexing.gather_rows(weight, indices)
+
+
+def dropout(x: Value, p: float = 0.5, training: bool = True) -> Value:
+    if training and as_number(p) != 0:
+        raise TraceError("evt draws no random numbers; pass the dropout mask as an argument")
+    return x
+
+
+def torch_pad(x: Value, pad: Any, mode: str = "constant", value: Any = None) -> Value:
+    only_defaults("pad", mode=(mode, "constant"))
+    return views.pad(x, pad, 0 if value is None else value)
+
+
+def numpy_pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Value:
+    only_defaults("pad", mode=(mode, "constant"))
+    rows = as_sequence(pad_width.tolist() if isinstance(pad_width, np.ndarray) else pad_width)
+    pairs = [tuple(row) for row in rows] if isinstance(rows[0], tuple | list) else [tuple(rows)]
+    if len(pairs) not in (1, x.ndim) or any(len(pair) not in (1, 2) for pair in pairs):
+        raise ShapeError(f"pad_width must hold one (before, after) pair, or {x.ndim}")
+    pairs *= x.ndim // len(pairs)
+    amounts = [amount for pair in reversed(pairs) for amount in (pair[0], pair[-1])]
+    return views.pad(x, amounts, constant_values)
+
+
+def numpy_split(x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+    axis = as_axis(axis, x.ndim)
+    if isinstance(indices_or_sections, tuple | list):
+        cuts = [None, *indices_or_sections, None]
+        return [slicing.slice_axis(x, axis, slice(*cuts[i : i + 2])) for i in range(len(cuts) - 1)]
+    count: Dim = as_dim(indices_or_sections)
+    if x.builder.sizes.divide(x.node.shape[axis], count) is None:
+        raise ShapeError(
+            f"axis {axis} of {describe(x.builder.sizes, x.node.shape)} has no {count} equal parts"
+        )
+    return list(slicing.chunk(x, indices_or_sections, axis))

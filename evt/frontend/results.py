@@ -1,0 +1,104 @@
+"""Turns what a function returned into the graph's results: their types and their names."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from evt.frontend.value import Value
+from evt.ir import nodes
+from evt.ir.dtypes import DType, Kind
+from evt.ir.errors import TraceError
+from evt.ir.graph import walk
+from evt.ir.nodes import Node
+
+# These move the elements of their first operand, and do not compute.
+_MOVES = (
+    nodes.Reshape,
+    nodes.Expand,
+    nodes.Permute,
+    nodes.Slice,
+    nodes.Pad,
+    nodes.Gather,
+    nodes.Scatter,
+)
+
+
+def returned_nodes(leaves: Sequence[tuple[str, object]]) -> list[Node]:
+    if not leaves:
+        raise TraceError("the function returned nothing; `return` the values to store")
+    found = []
+    for path, leaf in leaves:
+        if not isinstance(leaf, Value):
+            what = "None" if leaf is None else f"a plain {type(leaf).__name__}"
+            raise TraceError(
+                f"the function returned {what} as `{path}`; "
+                "each result must be computed from the product or from an argument"
+            )
+        try:
+            found.append(leaf.final_node)
+        except TraceError as error:
+            error.location = leaf.storage.written_at
+            raise
+    return found
+
+
+def make_outputs(returned: Sequence[Node], out_dtype: DType) -> tuple[Node, ...]:
+    """One `Output` for each result, after a cast to `out_dtype` where nothing chose a type."""
+    typed = _with_own_type(returned)
+    outputs = []
+    for position, node in enumerate(returned):
+        if node.dtype.kind is Kind.FLOAT and node not in typed and node.dtype is not out_dtype:
+            node = _cast(node, out_dtype)
+        outputs.append(_wrap(nodes.Output(position), node, node.dtype))
+    return tuple(outputs)
+
+
+def _wrap(action: nodes.Action, node: Node, dtype: DType) -> Node:
+    return Node(action, (node,), dtype, node.shape, None, node.location)
+
+
+def _cast(node: Node, dtype: DType) -> Node:
+    if not isinstance(node.action, nodes.Scatter):
+        return _wrap(nodes.Cast(), node, dtype)
+    values, indices = node.operands
+    return replace(node, operands=(_wrap(nodes.Cast(), values, dtype), indices), dtype=dtype)
+
+
+def _with_own_type(roots: Sequence[Node]) -> set[Node]:
+    """Casts, reductions, math that sees the product only through reductions, and views of those."""
+    tiles: set[Node] = set()
+    reduced: set[Node] = set()
+    typed: set[Node] = set()
+    for node in walk(roots):
+        action, operands = node.action, node.operands
+        if isinstance(action, nodes.Reduce):
+            reduced.add(node)
+        elif isinstance(action, nodes.Accumulator) or not tiles.isdisjoint(operands):
+            tiles.add(node)
+        elif not reduced.isdisjoint(operands):
+            reduced.add(node)
+        if (
+            node in reduced
+            or isinstance(action, nodes.Cast)
+            or (isinstance(action, _MOVES) and operands[0] in typed)
+            or (isinstance(action, nodes.Stack) and typed.issuperset(operands))
+        ):
+            typed.add(node)
+    return typed
+
+
+def name_results(
+    paths: Sequence[str], returned: Sequence[Node], taken: Collection[str]
+) -> list[str]:
+    """Each result's key, field or variable, and its whole path where that would be ambiguous."""
+    wanted = [_short_name(path, node) for path, node in zip(paths, returned, strict=True)]
+    uses = Counter([*wanted, *taken])
+    return [name if uses[name] == 1 else path for name, path in zip(wanted, paths, strict=True)]
+
+
+def _short_name(path: str, node: Node) -> str:
+    if re.fullmatch(r"out(\[\d+\])+", path):
+        return node.name or path
+    keyed = re.fullmatch(r"""out\[(['"])(.+?)\1\](.*)""", path)
+    return keyed[2] + keyed[3] if keyed else path.removeprefix("out.")
