@@ -10,8 +10,7 @@ from evt.frontend import indexing, reductions, slicing, views
 from evt.frontend.decisions import describe
 from evt.frontend.size import as_axis, as_dim, as_sequence, as_size, either
 from evt.frontend.value import Value, ValueLike, apply_op, as_number, as_value, cast
-from evt.ir.dims import Dim
-from evt.ir.dtypes import DType, Kind, as_dtype, boolean, f32
+from evt.ir.dtypes import Kind, as_dtype, boolean, f32
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.ops import OPS
 
@@ -89,10 +88,10 @@ def to(x: Value, dtype: object, *, copy: bool = False) -> Value:
 
 
 def full_like(x: Value, fill_value: ValueLike, dtype: object = None) -> Value:
-    """Has `x`'s shape and type, but is no cast that a result would keep unless `dtype` is given."""
-    target: DType = x.dtype if dtype is None else as_dtype(dtype)
-    fill = cast(as_value(fill_value), target)
-    return +views.expand(fill, x.shape) if dtype is not None else fn.where(True, fill, x)
+    if dtype is not None:
+        return +views.expand(cast(as_value(fill_value), as_dtype(dtype)), x.shape)
+    # As math on `x`, a result made of it gets the type that `x` would get.
+    return fn.where(True, cast(as_value(fill_value), x.dtype), x)
 
 
 def size(x: Value, dim: int | None = None) -> Any:
@@ -184,8 +183,8 @@ def cross_entropy(
     return total if reduction == "sum" else total / reductions.sum_(is_counted)
 
 
-def embedding(indices: Value, weight: Value, *, max_norm: object = None, **training: Any) -> Value:
-    """PyTorch has checked the other options, which matter only to gradients or to `max_norm`."""
+def embedding(indices: Value, weight: Value, *, max_norm: object, **training: Any) -> Value:
+    """`F.embedding`, which passes every option. The others matter only to gradients."""
     only_defaults("embedding", max_norm=(max_norm, None))
     return indexing.gather_rows(weight, indices)
 
@@ -217,7 +216,7 @@ def numpy_split(x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value
     if isinstance(indices_or_sections, tuple | list):
         cuts = [None, *indices_or_sections, None]
         return [slicing.slice_axis(x, axis, slice(*cuts[i : i + 2])) for i in range(len(cuts) - 1)]
-    count: Dim = as_dim(indices_or_sections)
+    count = as_dim(indices_or_sections)
     if x.builder.sizes.divide(x.node.shape[axis], count) is None:
         raise ShapeError(
             f"axis {axis} of {describe(x.builder.sizes, x.node.shape)} has no {count} equal parts"

@@ -172,13 +172,6 @@ TORCH = _SHARED | _table(
         "gather": indexing.gather,
         "take_along_dim": indexing.take_along_dim,
         "embedding": composites.embedding,
-        "__getitem__": lambda x, key: indexing.getitem(as_value(x), key),
-        # What a tensor's own operators call when the other operand is traced.
-        "__eq__": _binary("eq"),
-        "__floordiv__": _binary("floordiv"),
-        "__and__": _binary("and"),
-        "__or__": _binary("or"),
-        "__xor__": _binary("xor"),
     }
 )
 
@@ -202,6 +195,13 @@ METHODS = TORCH | _table(
         "view_as reshape_as": lambda x, other: views.reshape(x, other.shape),
         "expand": views.expand,
         "expand_as": lambda x, other: views.expand(x, other.shape),
+        "__getitem__": lambda x, key: indexing.getitem(as_value(x), key),
+        # What a real tensor's operators call when the other operand is traced.
+        "__eq__": _binary("eq"),
+        "__floordiv__": _binary("floordiv"),
+        "__and__": _binary("and"),
+        "__or__": _binary("or"),
+        "__xor__": _binary("xor"),
     }
 )
 
@@ -252,7 +252,7 @@ def _call(table: Table, name: str, args: Sequence[Any], kwargs: Mapping[str, Any
         raise TraceError(_explain_unknown(name, table))
     options = dict(kwargs)
     if "input" in options:
-        args = (options.pop("input"), *args)
+        args = (*args, options.pop("input"))
     is_in_place |= bool(options.pop("inplace", False))
     result = call(name, function, args, options)
     if not is_in_place or result is args[0]:
@@ -266,15 +266,17 @@ def call_numpy(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     return _call(NUMPY, name, args, kwargs)
 
 
-def call_torch(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    return _call(TORCH, name.removeprefix("special_"), args, kwargs)
+def call_torch(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    is_method = getattr(function, "__qualname__", "").startswith("Tensor")
+    name = function.__name__.removeprefix("special_")
+    return _call(METHODS if is_method else TORCH, name, args, kwargs)
 
 
-def call_method(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_method(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return _call(METHODS, name, args, kwargs)
 
 
 def bind_method(value: Value, name: str) -> Callable[..., Any]:
     if _find(METHODS, name)[0] is None:
         raise UnknownMethodError(_explain_unknown(name, METHODS), find_location())
-    return lambda *args, **kwargs: call_method(name, (value, *args), kwargs)
+    return partial(call_method, name, value)

@@ -56,8 +56,8 @@ def _drop_runs(sizes: Sizes, old: list[Dim], new: list[Dim]) -> None:
             return
         old_volume, new_volume = volume(old[-old_count:]), volume(new[-new_count:])
         old_example, new_example = sizes.example(old_volume), sizes.example(new_volume)
-        if old_example is None or new_example is None:
-            return
+        if not old_example or not new_example:
+            return  # An empty example says no more than none.
         if old_example < new_example:
             old_count += 1
         elif old_example > new_example:

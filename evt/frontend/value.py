@@ -32,7 +32,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     def traced(*args: P.args, **kwargs: P.kwargs) -> R:
         builder = current()
         if builder.is_busy:
-            return function(*args, **kwargs)
+            return call(function.__name__, function, args, kwargs)
         site = find_site()
         builder.location, builder.is_busy = site.location, True
         try:
@@ -53,14 +53,13 @@ def call(
     name: str, function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> R:
     """Call with the user's arguments, and refuse those that do not fit the signature."""
-    function = getattr(function, "__wrapped__", function)
     try:
         return function(*args, **kwargs)
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
         reason = str(error).partition("() ")[2]
-        raise TraceError(f"evt cannot trace this call of `{name}`: it {reason}") from None
+        raise TraceError(f"evt cannot trace this call: its {name}() {reason}") from None
 
 
 def _assign_names(builder: Builder, result: object, site: Site) -> None:
@@ -252,7 +251,7 @@ class Value:
     ) -> Any:
         from evt.frontend import dispatch
 
-        return dispatch.call_torch(function.__name__, args, kwargs or {})
+        return dispatch.call_torch(function, args, kwargs or {})
 
     __bool__ = _refusal(
         "a traced value is not known until launch, so `if`, `and`, `or`, `not`, max() and min() "
@@ -286,7 +285,7 @@ def _method(value: object, name: str, *args: object) -> Any:
     # The methods are written in terms of `Value`, so they can be imported only after it.
     from evt.frontend import dispatch
 
-    return dispatch.call_method(name, (value, *args), {})
+    return dispatch.call_method(name, value, *args)
 
 
 def constexpr_advice(value: Value) -> str:

@@ -66,10 +66,7 @@ def squeeze(x: Value, dim: Any = None, *, axis: Any = None) -> Value:
     chosen = range(x.ndim) if dims is None else as_axes(dims, x.ndim)
 
     def stays(size: Dim) -> bool:
-        return sizes.specialize(size) != 1 if sizes.example(size) in (0, 1) else is_long(size)
-
-    def is_long(size: Dim) -> bool:
-        return assume_at_least(sizes, size, Dim.of(2))
+        return assume_at_least(sizes, size, Dim.of(2)) or sizes.specialize(size) != 1
 
     shape = enumerate(shape_of(x))
     return with_shape(x, tuple(size for axis, size in shape if axis not in chosen or stays(size)))
