@@ -11,6 +11,7 @@ from evt.backend.names import Scope, identifier
 from evt.ir.dims import ONE, Dim
 from evt.ir.dtypes import boolean, f32, i32, i64
 from evt.ir.graph import Graph, Parameter
+from evt.ir.nodes import Load, Store
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.spec import Spec
 
@@ -60,6 +61,11 @@ class Interface:
         """In the struct's order."""
         sizes = (Member("int64_t", name) for name in self.sizes)
         return *sizes, *(member for port in self.ports for member in port.members)
+
+    def port_of(self, action: Load | Store) -> Port:
+        if isinstance(action, Load):
+            return self.arguments[action.argument]
+        return self.results[action.result]
 
 
 def make_interface(graph: Graph, name: str) -> Interface:

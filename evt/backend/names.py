@@ -46,7 +46,9 @@ def comment(text: str) -> str:
 
 def string_literal(text: str) -> str:
     plain = re.compile(r"[A-Za-z0-9 _.,:;()\[\]'*/+%<>=|-]")
-    escaped = (chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in text.encode(errors="replace"))
+    escaped = (
+        chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in text.encode(errors="replace")
+    )
     return f'"{"".join(escaped)}"'
 
 

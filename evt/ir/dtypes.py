@@ -38,13 +38,19 @@ class DType:
         """The type in which arithmetic on this one is done."""
         if self.kind is Kind.FLOAT:
             return f32
-        return self if self in (boolean, i64) else i32
+        return self if self is boolean or self is i64 else i32
+
+    def __eq__(self, other: object) -> bool:
+        """Under any spelling, so that `x.dtype == torch.bfloat16` holds in a traced function."""
+        return self is (other if isinstance(other, DType) else _SPELLINGS.get(_name_of(other)))
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Types are compared by identity, so a copy has to be the original.
+        # evt compares types by identity, so a copy has to be the original.
         return as_dtype, (self.name,)
 
 
@@ -64,8 +70,12 @@ DTYPES = (f16, bf16, f32, e4m3, e5m2, i8, u8, i32, i64, boolean)
 _SPELLINGS = {
     **{dtype.name: dtype for dtype in DTYPES},
     **{dtype.numpy.name: dtype for dtype in DTYPES},
-    **{"half": f16, "fp16": f16, "float": f32, "fp32": f32, "int": i32, "long": i64},  # noqa: PIE800
-    **{"s8": i8, "s32": i32, "s64": i64, "bool_": boolean},  # noqa: PIE800
+    **dict.fromkeys(("half", "fp16"), f16),
+    **dict.fromkeys(("float", "fp32"), f32),
+    **dict.fromkeys(("int", "s32"), i32),
+    **dict.fromkeys(("long", "s64"), i64),
+    "s8": i8,
+    "bool_": boolean,
 }
 
 
@@ -73,13 +83,16 @@ def as_dtype(spelling: object) -> DType:
     """Accept a type as evt, Python, NumPy, JAX, PyTorch or `cutlass_library` spells it."""
     if isinstance(spelling, DType):
         return spelling
+    name = _name_of(spelling)
+    if name not in _SPELLINGS:
+        raise ArgumentError(f"evt has no type {name}; it has {', '.join(map(str, DTYPES))}")
+    return _SPELLINGS[name]
+
+
+def _name_of(spelling: object) -> str:
     # `str` gives "torch.bfloat16", "DataType.f16" or "float16"; classes have a name instead.
     name = spelling.__name__ if isinstance(spelling, type) else str(spelling)
-    try:
-        return _SPELLINGS[name.rpartition(".")[2].strip().lower()]
-    except KeyError:
-        names = ", ".join(dtype.name for dtype in DTYPES)
-        raise ArgumentError(f"evt has no type {name}; it has {names}") from None
+    return name.rpartition(".")[2].strip().lower()
 
 
 def convert(values: ArrayLike, dtype: DType) -> Array:
@@ -108,4 +121,6 @@ def convert(values: ArrayLike, dtype: DType) -> Array:
             return np.asarray(saturated.astype(dtype.numpy))
         whole = np.clip(np.nan_to_num(array.astype(np.float64)), limits.min, limits.max)
         # The largest i64 rounds up to 2**63 as a float, which `astype` would wrap.
-        return np.where(whole >= limits.max, dtype.numpy.type(limits.max), whole.astype(dtype.numpy))
+        return np.where(
+            whole >= limits.max, dtype.numpy.type(limits.max), whole.astype(dtype.numpy)
+        )

@@ -218,11 +218,11 @@ class _ElementForm(_Evaluator):
             case nodes.Finish(slot):
                 return self.slots[slot]
             case nodes.Fused(inputs, outputs):
-                values = dict(zip(inputs, operands, strict=True))
+                known = dict(zip(inputs, operands, strict=True))
                 for inner in walk(outputs):
-                    if inner not in values:
-                        values[inner] = evaluate_math(inner, [values[x] for x in inner.operands])
-                return values[outputs[0]] if len(outputs) == 1 else [values[x] for x in outputs]
+                    if inner not in known:
+                        known[inner] = evaluate_math(inner, [known[x] for x in inner.operands])
+                return known[outputs[0]] if len(outputs) == 1 else [known[x] for x in outputs]
             case nodes.Field(position):
                 return operands[0][position]
             case nodes.Stage():

@@ -9,7 +9,7 @@ from typing import TypeVar
 from evt.ir.dims import ONE, Dim, Guard, Shape
 from evt.ir.dtypes import DType, Kind, f32, i32
 from evt.ir.index import Var
-from evt.ir.nodes import Action, Node
+from evt.ir.nodes import Action, Load, Node, Stage, Store
 from evt.ir.spec import Spec
 
 # Past this many nodes a graph is refused. Up to it, every step takes linear time.
@@ -85,8 +85,18 @@ class Graph:
         """Every node, each after its operands."""
         return tuple(walk(self.roots))
 
+    @cached_property
+    def gemm_nodes(self) -> frozenset[Node]:
+        """Once there are stages, the nodes of the one that is the GEMM."""
+        return frozenset(walk(root for root in self.roots if root.action == Stage(None)))
+
     def find(self, kind: type[A]) -> list[tuple[Node, A]]:
         return [(node, node.action) for node in self.nodes if isinstance(node.action, kind)]
+
+    def spec_of(self, action: Load | Store) -> Spec:
+        if isinstance(action, Load):
+            return self.arguments[action.argument].spec
+        return self.results[action.result].spec
 
     def with_roots(self, roots: Iterable[Node]) -> "Graph":
         return replace(self, roots=tuple(roots))

@@ -74,6 +74,15 @@ class Index:
             names |= {atom.name} if isinstance(atom, Var) else atom.dividend.variables
         return frozenset(names)
 
+    @property
+    def symbols(self) -> frozenset[str]:
+        names = set(self.offset.symbols)
+        for atom, coefficient in self.terms:
+            names |= coefficient.symbols
+            if not isinstance(atom, Var):
+                names |= atom.dividend.symbols | atom.divisor.symbols
+        return frozenset(names)
+
     @cached_property
     def range(self) -> Range | None:
         low = high = self.offset

@@ -6,7 +6,7 @@ from evt.ir import nodes
 from evt.ir.dims import ONE, Dim
 from evt.ir.graph import Graph
 from evt.ir.index import Index, Var
-from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.spec import Spec
 from evt.ir.views import Bound, View
 
 # An epilogue works through its tile in subtiles of at most this many rows.
@@ -75,14 +75,17 @@ class Box:
     row_axis: int
     width: int  # Columns of the product for each element along the unit axis.
     # Gives the rectangle's corner, in flat signed coordinates, for a subtile's first point.
-    # Its bounds hold for all of a subtile or none of it: TMA itself clips to the tensor.
+    # Where its bounds fail, none of the subtile is in the tensor. TMA clips the other boxes.
     corner: View
 
 
-def as_box(
-    view: View, spec: Spec, columns: int, *, is_store: bool, any_first_row: bool = False
+def box_of(
+    graph: Graph, action: nodes.Load | nodes.Store, columns: int | None = None
 ) -> Box | None:
-    """None where TMA cannot move the subtiles. In a grouped product they start at any row."""
+    """None where TMA cannot move subtiles `columns` wide, by default the narrowest possible."""
+    view, spec, is_store = action.view, graph.spec_of(action), isinstance(action, nodes.Store)
+    columns = columns or least_subtile_columns(graph)
+    any_first_row = graph.product.grouped
     rank = sum(extent != ONE for extent in spec.shape)
     is_fixed = not spec.flexible and spec.default is None and view.variables <= set("lmn")
     if spec.unit_axis is None or not spec.is_vector_aligned or rank > TMA_MAX_RANK or not is_fixed:
@@ -117,7 +120,7 @@ def as_box(
         for x in local.bounds
     ):
         return None
-    bounds = tuple(bound for bound in view.bounds if bound not in _edges(view, spec))
+    bounds = tuple(bound for bound in view.bounds if is_store or bound not in _edges(view, spec))
     return Box(row_axes[0], width, View(view.axes, view.coordinates, bounds))
 
 

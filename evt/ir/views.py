@@ -65,6 +65,13 @@ class View:
         indices = (*self.coordinates, *(bound.coordinate for bound in self.bounds))
         return frozenset().union(*(index.variables for index in indices))
 
+    @property
+    def symbols(self) -> frozenset[str]:
+        """The run-time sizes on which a coordinate or a bound depends."""
+        indices = (*self.coordinates, *(bound.coordinate for bound in self.bounds))
+        limits = (bound.limit.symbols for bound in self.bounds)
+        return frozenset().union(*(index.symbols for index in indices), *limits)
+
     def at(self, coordinates: Iterable[Index]) -> "View":
         """The same points, with other source coordinates."""
         return View(self.axes, tuple(coordinates), self.bounds)

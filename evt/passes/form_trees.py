@@ -24,7 +24,8 @@ def _with_steps(stage: Node) -> Node:
     sinks = sorted(stage.operands, key=_is_d)
     order = list(walk(sinks))
     uses = count_uses(order)
-    steps = set(sinks)
+    # A finisher has no trees: it runs its nodes one by one.
+    steps = set(sinks if stage.action == nodes.Stage(None) else order)
     for node in order:
         has_edges = isinstance(node.action, nodes.Field) or any(x in steps for x in node.operands)
         if has_edges:

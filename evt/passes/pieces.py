@@ -50,7 +50,7 @@ class Placer:
     def slice(self, piece: Piece, node: Node, action: nodes.Slice) -> Piece:
         axis, start, step = action.axis, action.start, action.step
         position, length = piece.view.coordinates[axis], node.shape[axis]
-        takes_half = step == 2 or (length, node.operands[0].shape[axis]) == (1, 2)
+        takes_half = step == 2 or (length == 1 and node.operands[0].shape[axis] == 2)
         if takes_half and start.constant is not None and self._pairs_up(piece, axis):
             pair, parity = divmod(start.constant, 2)
             piece = replace(piece, value=element(node, nodes.Pick(parity), piece.value), width=2)

@@ -8,35 +8,25 @@ from evt.ir.graph import Graph, rewrite
 from evt.ir.nodes import Access, Node
 from evt.ir.spec import Spec
 from evt.ir.target import Target
-from evt.ir.tiling import as_box, least_subtile_columns, plain_axes
+from evt.ir.tiling import box_of, least_subtile_columns, plain_axes
 from evt.ir.views import View
 
 
 def select_nodes(graph: Graph, target: Target) -> Graph:
     columns = least_subtile_columns(graph)
 
-    def candidates(view: View, spec: Spec, is_store: bool) -> Iterator[Access]:
-        yield from _plain_accesses(view, spec, target)
-        grouped = graph.product.grouped
-        if spec.dtype.size <= 4 and as_box(
-            view, spec, columns, is_store=is_store, any_first_row=grouped
-        ):
+    def fitting(action: nodes.Load | nodes.Store) -> Iterator[Access]:
+        spec = graph.spec_of(action)
+        offered = target.loads if isinstance(action, nodes.Load) else target.stores
+        yield from (x for x in _plain_accesses(action.view, spec, target) if x in offered)
+        if Access.BOX in offered and spec.dtype.size <= 4 and box_of(graph, action, columns):
             yield Access.BOX
 
     def select(node: Node, in_gemm: bool) -> Node:
-        match action := node.action:
-            case nodes.Load(argument, view):
-                fitting, offered = (
-                    candidates(view, graph.arguments[argument].spec, False),
-                    target.loads,
-                )
-            case nodes.Store(result, view, width):
-                fitting = candidates(view, graph.results[result].spec, True)
-                offered = target.stores if width <= 2 else frozenset()
-            case _:
-                return node
-        access = next((x for x in fitting if x in offered), None) if in_gemm else None
-        return node.derive(replace(action, access=access or Access.DIRECT), *node.operands)
+        if not isinstance(action := node.action, nodes.Load | nodes.Store):
+            return node
+        access = next(fitting(action), Access.DIRECT) if in_gemm else Access.DIRECT
+        return node.derive(replace(action, access=access), *node.operands)
 
     def select_stage(stage: Node) -> Node:
         in_gemm = stage.action == nodes.Stage(None)

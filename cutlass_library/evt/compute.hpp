@@ -1,0 +1,120 @@
+// The ops that touch no memory.
+#pragma once
+
+#include "fragment.hpp"
+
+namespace evt {
+
+// The outputs of a functor that has several, for each element of a fragment.
+template <class Outputs, int kSize>
+struct Each {
+  Outputs at[kSize];
+};
+
+// Applies a scalar functor. CUTLASS's compute nodes convert all inputs to one type and have one
+// output; this keeps integers exact beside floats, and lets a functor return a struct.
+template <class Functor>
+struct Compute : Op {
+  template <class Tiling, class... Inputs>
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
+                                   Inputs const&... inputs) {
+    return apply<Tiling::kRows * Tiling::kColumns>(widen(inputs)...);
+  }
+
+ private:
+  template <int kSize, class... Inputs>
+  CUTLASS_DEVICE static auto apply(Inputs const&... inputs) {
+    using Output = decltype(Functor{}(inputs[0]...));
+    if constexpr (std::is_class_v<Output>) {
+      Each<Output, kSize> outputs;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < kSize; ++i) outputs.at[i] = Functor{}(inputs[i]...);
+      return outputs;
+    } else {
+      cutlass::Array<Wide<Output>, kSize> outputs;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < kSize; ++i) outputs[i] = Functor{}(inputs[i]...);
+      return outputs;
+    }
+  }
+};
+
+// Converts to the type of D, which the root of a tree has to return.
+template <class Element>
+struct Convert : Op {
+  template <class Tiling, class Input>
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
+                                   Input const& input) {
+    return convert<Element>(input);
+  }
+};
+
+// The same number everywhere.
+template <class T>
+struct Value : Op {
+  struct Arguments {
+    T value;
+  };
+
+  template <class Tiling>
+  CUTLASS_DEVICE static auto visit(Arguments const& args, State<Tiling>&, Site const&) {
+    Fragment<T, Tiling> values;
+    values.fill(args.value);
+    return values;
+  }
+};
+
+// Each element's own 'l', 'm' or 'n'.
+template <char kAxis>
+struct Coordinate : Op {
+  template <class Tiling>
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const& site) {
+    Fragment<int32_t, Tiling> coordinates;
+    CUTLASS_PRAGMA_UNROLL
+    for (int r = 0; r < Tiling::kRows; ++r) {
+      CUTLASS_PRAGMA_UNROLL
+      for (int c = 0; c < Tiling::kColumns; ++c) {
+        coordinates[Tiling::index(r, c)] = kAxis == 'l'   ? site.l
+                                           : kAxis == 'm' ? site.row + Tiling::row_offset(r)
+                                                          : site.column + Tiling::column_offset(c);
+      }
+    }
+    return coordinates;
+  }
+};
+
+// The two ops on pairs of columns rely on elements 2j and 2j + 1 of a fragment being such a pair.
+// A half-width value is held by both columns of its pair. The copy costs nothing: it is either the
+// same register, or dead code.
+
+// The even (0) or the odd (1) column of each pair.
+template <int kParity>
+struct Pick : Op {
+  template <class Tiling, class T, int kSize>
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
+                                   cutlass::Array<T, kSize> const& input) {
+    static_assert(Tiling::kRun % 2 == 0, "a thread must hold both columns of a pair");
+    auto const values = widen(input);
+    auto picked = values;
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kSize; ++i) picked[i] = values[i / 2 * 2 + kParity];
+    return picked;
+  }
+};
+
+// The first input in even columns, and the second in odd ones.
+struct Interleave : Op {
+  template <class Tiling, class Even, class Odd, int kSize>
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
+                                   cutlass::Array<Even, kSize> const& even,
+                                   cutlass::Array<Odd, kSize> const& odd) {
+    static_assert(Tiling::kRun % 2 == 0, "a thread must hold both columns of a pair");
+    auto both = widen(even);
+    auto const second = widen(odd);
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kSize; i += 2) both[i + 1] = second[i];
+    return both;
+  }
+};
+
+}  // namespace evt

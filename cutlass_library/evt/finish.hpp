@@ -1,0 +1,106 @@
+// The small kernels that follow the GEMM: they combine partial results, and do the math after that.
+#pragma once
+
+#include <tuple>
+
+#include "dag.hpp"
+#include "launch.hpp"
+#include "reduce.hpp"
+
+namespace evt {
+
+// In a block, x runs over the points of the domain, and y over slices of each one's partials.
+constexpr int kFinishThreads = 256;
+
+// One point for each thread.
+struct PointTiling {
+  static constexpr int kRows = 1, kColumns = 1, kRun = 1, kLanesPerRow = 1;
+  static constexpr int kRowSlots = 1, kColumnSlots = 1;
+  CUTLASS_HOST_DEVICE static constexpr int index(int, int) { return 0; }
+  CUTLASS_HOST_DEVICE static constexpr int row_offset(int) { return 0; }
+  CUTLASS_HOST_DEVICE static constexpr int column_offset(int) { return 0; }
+};
+
+// Combines the partials along the given axes. Only the threads of slice 0 get the result.
+template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns>
+struct Finish : Op {
+  using Arguments = Partials<Reducer>;
+
+  CUTLASS_DEVICE static auto visit(Arguments const& partials, State<PointTiling>&,
+                                   Site const& site) {
+    // A finisher leaves each thread's own point in these, since only slice 0 may store.
+    int const row = site.band, column = site.tile_column;
+    int64_t const columns = kOverColumns ? partials.extents[2] : 1;
+    int64_t const rows = kOverRows ? partials.extents[1] : 1;
+    int64_t const count = (kOverL ? partials.extents[0] : 1) * rows * columns;
+
+    auto state = empty_state<Reducer>();
+#pragma unroll 4
+    for (int64_t i = threadIdx.y; i < count; i += blockDim.y) {
+      int64_t const outer = !kOverColumns ? i : kOverL || kOverRows ? i / columns : 0;
+      int64_t const batch = !kOverRows ? outer : kOverL ? outer / rows : 0;
+      state = Reducer::combine(
+          state, partials.at(kOverL ? int(batch) : site.l, kOverRows ? int(outer - batch * rows) : row,
+                             kOverColumns ? int(i - outer * columns) : column));
+    }
+
+    __shared__ typename Reducer::State states[kFinishThreads];
+    int const thread = threadIdx.y * blockDim.x + threadIdx.x;
+    for (int half = blockDim.y / 2; half > 0; half /= 2) {
+      __syncthreads();
+      states[thread] = state;
+      __syncthreads();
+      if (threadIdx.y < half) state = Reducer::combine(state, states[thread + half * blockDim.x]);
+    }
+    Fragment<decltype(Reducer::finish(state)), PointTiling> result;
+    result[0] = Reducer::finish(state);
+    return result;
+  }
+};
+
+// The sizes of the axes over which a finisher runs, and 1 for the others.
+struct Domain {
+  int64_t l, m, n;
+
+  CUTLASS_HOST_DEVICE int64_t points() const { return l * m * n; }
+};
+
+template <class Finisher>
+__global__ __launch_bounds__(kFinishThreads) void finish_kernel(
+    __grid_constant__ typename Finisher::Arguments const args, Domain const domain) {
+  await_earlier_kernels();
+  Finisher::run(args, domain);
+}
+
+// Runs steps whose nodes are ops, once for each point of a domain.
+template <class... Steps>
+struct Finisher {
+  using Arguments = cute::tuple<typename Steps::Node::Arguments...>;
+
+  static Status launch(Arguments const& args, Domain domain, cudaStream_t stream) {
+    if (domain.points() == 0) return kSuccess;
+    unsigned width = 1;
+    while (width < 32 && width < domain.points()) width *= 2;
+    dim3 const grid(unsigned((domain.points() + width - 1) / width));
+    return launch_kernel(finish_kernel<Finisher>, {grid, dim3(width, kFinishThreads / width)},
+                         stream, args, domain);
+  }
+
+  CUTLASS_DEVICE static void run(Arguments const& args, Domain const& domain) {
+    int64_t const wanted = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+    int64_t const point = wanted < domain.points() ? wanted : 0;
+    int const l = int(point / (domain.m * domain.n));
+    int const row = int(point / domain.n % domain.m), column = int(point % domain.n);
+    // The other threads only help `Finish`. A row past the end keeps them from memory.
+    bool const is_owner = point == wanted && threadIdx.y == 0;
+    Site const site{l, is_owner ? row : kNowhere, column, 0, 0, true, true, row, column};
+
+    run_steps<Steps...>([&](auto step, auto const&... inputs) {
+      using Node = typename std::tuple_element_t<step, std::tuple<Steps...>>::Node;
+      typename Node::template State<PointTiling> state;
+      return Node::visit(cute::get<step>(args), state, site, inputs...);
+    });
+  }
+};
+
+}  // namespace evt

@@ -1,0 +1,30 @@
+// Which points a launch works on. Generated code derives its `Sizes` from one of these.
+#pragma once
+
+#include <cutlass/cutlass.h>
+
+#include <cstdint>
+
+namespace evt {
+
+struct Extent {
+  int rows, columns;
+
+  CUTLASS_DEVICE bool has(int row, int column) const { return row < rows && column < columns; }
+  // Whether a tile of batch entry or group `l` is the one that writes a point.
+  CUTLASS_DEVICE bool owns(int, int row, int column) const { return has(row, column); }
+};
+
+// The rows of a grouped product. Whatever the offsets hold, no group reaches outside the rows.
+struct GroupedExtent : Extent {
+  int32_t const* offsets;  // Where each group ends. Null in a finisher, which knows no groups.
+
+  CUTLASS_DEVICE int end_of(int group) const {
+    return group < 0 ? 0 : min(max(offsets[group], 0), rows);
+  }
+  CUTLASS_DEVICE bool owns(int group, int row, int column) const {
+    return row < (offsets ? end_of(group) : rows) && column < columns;
+  }
+};
+
+}  // namespace evt

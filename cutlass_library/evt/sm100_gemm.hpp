@@ -1,0 +1,82 @@
+// CUTLASS's SM100 kernels around a visitor tree, as its builders and its device adapter make them.
+#pragma once
+
+// clang-format off: CUTLASS's headers rely on those before them.
+#include "sm100_tiling.hpp"
+#include <cutlass/gemm/collective/collective_builder.hpp>
+#include <cutlass/gemm/kernel/gemm_universal.hpp>
+#include <cutlass/gemm/device/gemm_universal_adapter.h>
+// clang-format on
+
+#include "sm90_operands.hpp"
+
+namespace evt::sm100 {
+
+template <class Tiling, class Tree, class ClusterShape, class ElementA, class StrideA,
+          class ElementB, class StrideB>
+struct Gemm {
+  template <class Element>
+  static constexpr int kAlignment = 16 / sizeof(std::conditional_t<std::is_void_v<Element>, char, Element>);
+  template <class Stride, class IfKMajor, class Otherwise>
+  using Tag = std::conditional_t<std::is_same_v<Stride, sm90::KMajor>, IfKMajor, Otherwise>;
+  using Row = cutlass::layout::RowMajor;
+  using Column = cutlass::layout::ColumnMajor;
+  using C = typename Tiling::ElementC;
+  using D = typename Tiling::ElementD;
+
+  using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
+      cutlass::arch::Sm100, cutlass::arch::OpClassTensorOp, typename Tiling::MmaTile, ClusterShape,
+      typename Tiling::EpilogueTile, typename Tiling::Accumulator, float, C,
+      Tag<typename Tiling::StrideC, Row, Column>, kAlignment<C>, D, Row, kAlignment<D>,
+      typename Tiling::Schedule, Tree>::CollectiveOp;
+  using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
+      cutlass::arch::Sm100, cutlass::arch::OpClassTensorOp, ElementA, Tag<StrideA, Row, Column>,
+      kAlignment<ElementA>, ElementB, Tag<StrideB, Column, Row>, kAlignment<ElementB>,
+      typename Tiling::Accumulator, typename Tiling::MmaTile, ClusterShape,
+      cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>,
+      std::conditional_t<Tiling::kIsPaired, cutlass::gemm::KernelTmaWarpSpecialized2SmSm100,
+                         cutlass::gemm::KernelTmaWarpSpecialized1SmSm100>>::CollectiveOp;
+  using Kernel =
+      cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop, Epilogue>;
+  using Arguments = typename Kernel::EpilogueArguments;
+
+  static_assert(std::is_same_v<typename Epilogue::CopyOpT2R, typename Tiling::Descriptor::AccLoadOp> &&
+                    Epilogue::DispatchPolicy::StagesC == Tiling::kLoadStages &&
+                    Epilogue::DispatchPolicy::StagesD == Tiling::kStoreStages,
+                "the nodes and the collective must agree");
+
+  static size_t workspace_size(Problem const& problem) {
+    Arena arena(nullptr);
+    carve(arena, problem);
+    return arena.used();
+  }
+
+  static Status launch(Problem problem, Arguments epilogue, void* workspace, cudaStream_t stream) {
+    EVT_TRY(require_major(10, 10, "a kernel for sm100 needs a card of compute capability 10"));
+    Arena arena(workspace);
+    auto const [zeros, unused_row] = carve(arena, problem);
+    EVT_TRY(problem.replace_empty_operands(zeros, stream));
+    if constexpr (!Tiling::kHasD) {
+      epilogue.ptr_D = static_cast<D*>(unused_row);
+      epilogue.dD = {0, {}, 0};
+    }
+
+    typename Kernel::Arguments args;
+    args.problem_shape = {problem.m, problem.n, problem.k, problem.l};
+    sm90::set_operands(args.mainloop, problem);
+    args.epilogue = epilogue;
+    cutlass::gemm::device::GemmUniversalAdapter<Kernel> gemm;
+    cutlass::Status const status = gemm.run(args, nullptr, stream);
+    return status == cutlass::Status::kSuccess
+               ? kSuccess
+               : fail(kCudaError, cutlass::cutlassGetStatusString(status));
+  }
+
+ private:
+  // If no result is D, all of its rows go to one unused row of bytes.
+  static std::pair<void*, void*> carve(Arena& arena, Problem const& problem) {
+    return {arena.take(problem.zeros_size()), arena.take(Tiling::kHasD ? 0 : problem.n)};
+  }
+};
+
+}  // namespace evt::sm100

@@ -1,0 +1,78 @@
+"""CUTLASS's Blackwell kernels. Their nodes are SM90's; CUTLASS's builders choose the stages."""
+
+from collections.abc import Iterator
+
+from evt.backend.config import Config, require
+from evt.backend.families import tma
+from evt.backend.families.family import Family, Problem, Workload, ceil_div
+from evt.backend.families.sm90_nodes import IMPLEMENTATIONS
+from evt.ir.tiling import SUBTILE_ROWS, least_subtile_columns
+
+_MULTIPROCESSORS = 148  # A B200's.
+# The most buffers that the builder gives the epilogue.
+_LOAD_STAGES, _STORE_STAGES = 4, 2
+
+
+def _candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
+    depth = 128 // workload.graph.product.a.dtype.size
+    for rows, columns in ((256, 256), (256, 128), (128, 128), (128, 64)):
+        yield Config(tile=(rows, columns, depth))
+
+
+def _complete(workload: Workload, given: Config) -> Config:
+    assert given.tile is not None
+    rows, columns, depth = given.tile
+    size = workload.graph.product.a.dtype.size
+    pair = rows // SUBTILE_ROWS
+    require(rows in (128, 256), given, "a tile has 128 rows, or 256 on a pair of multiprocessors")
+    config = Config(
+        tile=given.tile,
+        cluster=given.cluster or (pair, 1),
+        subtile_columns=given.subtile_columns or least_subtile_columns(workload.graph),
+    )
+    assert config.cluster is not None
+    require(columns in (64, 128, 192, 256), given, "a tile has 64, 128, 192 or 256 columns")
+    require(depth * size in (128, 256), given, f"a tile is {128 // size} or {256 // size} deep")
+    require(
+        set(config.cluster) <= {1, 2} and config.cluster[0] >= pair,
+        given,
+        "a cluster is 1 or 2 blocks each way, and 2 along m for a tile of 256 rows",
+    )
+    require(config.subtile_columns != 256, given, "a subtile has at most 128 columns")
+    require(not given.stream_k, given, "stream-K is one of sm80's kernels")
+    tma.check_subtiles(workload.graph, config, given)
+    needed, limit = sum(_budget(workload, config).values()), workload.target.shared_memory
+    require(needed <= limit, given, f"it needs {needed} bytes of shared memory, of {limit}")
+    return config
+
+
+def _budget(workload: Workload, config: Config) -> dict[str, int]:
+    assert config.tile and config.subtile_columns
+    rows, columns, depth = config.tile
+    stage = (SUBTILE_ROWS + columns * SUBTILE_ROWS // rows) * depth
+    subtile = SUBTILE_ROWS * config.subtile_columns
+    return {
+        "main loop, at least": 2 * stage * workload.graph.product.a.dtype.size,
+        **tma.epilogue_budget(workload, columns, subtile, _LOAD_STAGES, _STORE_STAGES),
+        "barriers and padding": 4 * tma.BUFFER_ALIGNMENT,
+    }
+
+
+def _estimate(workload: Workload, config: Config, problem: Problem) -> float:
+    assert config.tile is not None
+    rows, columns, _ = config.tile
+    pair = rows // SUBTILE_ROWS
+    blocks = problem.l * ceil_div(problem.m, rows) * pair * ceil_div(problem.n, columns)
+    # A smaller tile reads more for each product.
+    reads = SUBTILE_ROWS + columns // pair
+    return ceil_div(blocks, _MULTIPROCESSORS) * (SUBTILE_ROWS * columns + 32 * reads)
+
+
+def _describe(workload: Workload, config: Config) -> dict[str, object]:
+    return {
+        **tma.describe_operands(workload.graph),
+        "subtile": (SUBTILE_ROWS, config.subtile_columns),
+    }
+
+
+FAMILY = Family("sm100", IMPLEMENTATIONS, _candidates, _complete, _estimate, _budget, _describe)

@@ -1,0 +1,104 @@
+"""Fused pointwise math as straight-line C++, under the user's names."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evt.backend import cpp
+from evt.backend.names import Scope, identifier
+from evt.ir import nodes
+from evt.ir.dtypes import DType, Kind, boolean, f32
+from evt.ir.graph import count_uses, walk
+from evt.ir.nodes import Node
+
+# A value with no name of its own is written where it is used, if its text is no longer than this.
+_LONGEST_INLINED = 56
+
+
+class Variable(NamedTuple):
+    c_type: str
+    name: str
+    value: str = ""
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.c_type} {self.name}"
+
+
+@dataclass(frozen=True)
+class Functor:
+    name: str
+    parameters: tuple[Variable, ...]
+    statements: tuple[Variable, ...]
+    outputs: tuple[Variable, ...]  # Several are the members of a struct, `Outputs`.
+
+
+def make_functor(name: str, fused: nodes.Fused, *, fast_math: bool) -> Functor:
+    scope = Scope()
+
+    def variable(node: Node, value: str = "") -> Variable:
+        return Variable(
+            cpp.value_type(node.dtype), scope.claim(identifier(node.name or "t")), value
+        )
+
+    parameters = tuple(map(variable, fused.inputs))
+    text = {node: parameter.name for node, parameter in zip(fused.inputs, parameters, strict=True)}
+    order = list(walk(fused.outputs))
+    uses = count_uses(order)
+    uses.update(fused.outputs)
+    statements = []
+    for node in order:
+        if node in text:
+            continue
+        value = _expression(node, [text[operand] for operand in node.operands], fast_math)
+        is_atom = isinstance(node.action, nodes.Constant) or value.isidentifier()
+        if is_atom or (uses[node] == 1 and not node.name and len(value) <= _LONGEST_INLINED):
+            text[node] = value
+        else:
+            statements.append(variable(node, value))
+            text[node] = statements[-1].name
+
+    members = Scope()
+    outputs = (
+        Variable(cpp.value_type(x.dtype), members.claim(identifier(x.name or "value")), text[x])
+        for x in fused.outputs
+    )
+    return Functor(name, parameters, tuple(statements), tuple(outputs))
+
+
+def _expression(node: Node, operands: list[str], fast_math: bool) -> str:
+    match node.action:
+        case nodes.Constant(value):
+            return cpp.literal(value, node.dtype)
+        case nodes.Cast():
+            return _fill(_conversion(node.operands[0].dtype, node.dtype), operands)
+        case nodes.Pointwise(op):
+            return _fill(op.spelling(node.operands[-1].dtype, fast_math), operands)
+    raise AssertionError(f"{node.action} cannot be part of a functor")
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if target in (source, source.wide):
+        return "{0}"
+    if target is boolean:
+        return "{0} != 0"
+    if target is f32:
+        return "float({0})"
+    if target.kind is Kind.FLOAT and source.kind is not Kind.FLOAT:
+        return f"evt::to_{target}(float({{0}}))"
+    return f"evt::to_{target}({{0}})"
+
+
+def _fill(spelling: str, operands: list[str]) -> str:
+    """Put the operands in their places, in parentheses unless they are arguments of a call."""
+    bare = re.sub(r"(?<=[(,])( ?)\{(\d+)\}(?=[,)])", r"\1{bare[\2]}", spelling)
+    if spelling == "{0}":
+        return operands[0]
+    return bare.format(*(x if _is_primary(x) else f"({x})" for x in operands), bare=operands)
+
+
+def _is_primary(text: str) -> bool:
+    """Whether this is a name, an unsigned literal or a call."""
+    while (outer := re.sub(r"\([^()]*\)", "", text)) != text:
+        text = outer
+    return re.fullmatch(r"[\w:]+|\d[\d.]*(e[-+]\d+)?f", text) is not None

@@ -1,0 +1,56 @@
+"""Chooses a configuration: a pure function of the graph, the target and the sizes."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+
+from evt.backend.config import Config
+from evt.backend.families import FAMILIES
+from evt.backend.families.family import Problem
+from evt.backend.workload import workload_of
+from evt.ir.errors import TargetError
+from evt.ir.graph import Graph
+from evt.ir.target import Target
+
+# What is assumed of sizes that are not known yet.
+_USUAL_SIZES = {"l": 1, "m": 4096, "n": 4096, "k": 4096}
+
+
+def choose_config(
+    graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int] | None
+) -> Config:
+    """The complete configuration that the model expects to be the fastest."""
+    return rank_configs(graph, target, overrides, sizes)[0]
+
+
+def rank_configs(
+    graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int] | None
+) -> list[Config]:
+    """All that are worth trying and agree with `overrides`, from the most promising on."""
+    family, workload = FAMILIES[target.family], workload_of(graph, target)
+    problem = _problem(graph, sizes or _USUAL_SIZES)
+    # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
+    wanted = [overrides]
+    if overrides.tile is None:
+        wanted = [overrides.over(config) for config in family.candidates(workload, problem)]
+    configs = []
+    for config in wanted:
+        with suppress(TargetError):
+            configs.append(_complete(graph, target, config))
+    if not configs:
+        family.complete(workload, wanted[-1])  # Says why even the smallest cannot work.
+    return sorted(dict.fromkeys(configs), key=lambda x: family.estimate(workload, x, problem))
+
+
+@lru_cache(maxsize=4096)
+def _complete(graph: Graph, target: Target, config: Config) -> Config:
+    return FAMILIES[target.family].complete(workload_of(graph, target), config)
+
+
+def _problem(graph: Graph, sizes: Mapping[str, int]) -> Problem:
+    product = graph.product
+    l, m, n, k = (max(x.evaluate(sizes), 1) for x in (product.l, product.m, product.n, product.k))
+    if product.grouped:
+        return Problem(l, max(m // l, 1), n, k)
+    # The launcher runs a batch against one matrix as a single product, where it can.
+    return Problem(1, l * m, n, k) if len(product.b.shape) == 2 else Problem(l, m, n, k)

@@ -1,0 +1,168 @@
+"""The plan: everything about a kernel, decided. Templates only print it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evt.backend import checks
+from evt.backend.batch_merge import RowStrides, mergeable_strides
+from evt.backend.checks import Check
+from evt.backend.config import Config
+from evt.backend.families import FAMILIES
+from evt.backend.families.sm90_nodes import tile_layout
+from evt.backend.functors import Functor
+from evt.backend.interface import Interface, Port
+from evt.backend.stages import Stage, make_stages
+from evt.backend.targets import contiguous_axis, operand_alignment
+from evt.backend.visitors import (
+    Alignment,
+    Braces,
+    Context,
+    ViewStruct,
+    address,
+    reducer_type,
+    stride,
+)
+from evt.backend.workload import workload_of
+from evt.ir import nodes
+from evt.ir.graph import Graph
+from evt.ir.nodes import Access
+from evt.ir.target import Target
+
+
+class Slot(NamedTuple):
+    """A reduction's partial results in the workspace."""
+
+    member: str
+    reducer: str
+    extents: tuple[str, ...]  # Along l, rows and columns.
+
+
+class CollectiveTile(NamedTuple):
+    """C or D."""
+
+    element: str = "void"
+    layout: str = "evt::sm90::RowMajor"
+    address: str = "nullptr"
+    strides: Braces = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    target: Target
+    config: Config
+    interface: Interface
+    python_source: str
+    reason: str  # Which kernel this is, and why.
+
+    functors: tuple[Functor, ...]
+    views: tuple[ViewStruct, ...]
+    gemm: Stage | None  # None where no result depends on the product.
+    finishers: tuple[Stage, ...]
+    slots: tuple[Slot, ...]
+    c: CollectiveTile
+    d: CollectiveTile
+    family: Mapping[str, object]  # What only the family's own template prints.
+    shared_memory: Mapping[str, int]
+
+    operands: tuple[Braces, ...]  # a and b, as `evt::Operand`.
+    merged_strides: tuple[RowStrides, ...]  # Empty where a batch cannot run as one product.
+    dense_strides: tuple[tuple[str, str], ...]
+    # Those that always apply, those for a product that is not empty, and those for k > 0.
+    checks: tuple[Check, ...]
+    tile_checks: tuple[Check, ...]
+    operand_checks: tuple[Check, ...]
+
+
+def make_plan(
+    graph: Graph,
+    target: Target,
+    config: Config,
+    *,
+    name: str,
+    fast_math: bool,
+    python_source: str,
+    reason: str,
+) -> Plan:
+    family, workload = FAMILIES[target.family], workload_of(graph, target)
+    context, stages = make_stages(graph, family.implementations, name=name, fast_math=fast_math)
+    interface = context.interface
+    alignments = _alignments(stages)
+    operands = ((interface.a, -1), (interface.b, -2))
+    offsets = [interface.offsets] if interface.offsets else []
+    # Stream-K's workspace depends on the shape, and is asked for before strides are known.
+    merged = None if config.stream_k else mergeable_strides(graph, interface)
+    return Plan(
+        graph,
+        target,
+        config,
+        interface,
+        python_source,
+        reason,
+        functors=tuple(context.functors.values()),
+        views=tuple(context.views),
+        gemm=next((stage for stage in stages if stage.domain is None), None),
+        finishers=tuple(stage for stage in stages if stage.domain is not None),
+        slots=tuple(_slots(context)),
+        c=_collective_tile(context, Access.C),
+        d=_collective_tile(context, Access.D),
+        family=family.describe(workload, config),
+        shared_memory=family.budget(workload, config),
+        operands=tuple(_operand(*operand) for operand in operands),
+        merged_strides=tuple(merged or ()),
+        dense_strides=tuple(x for port in interface.ports for x in checks.dense_strides(port)),
+        checks=(
+            *checks.size_checks(graph, interface),
+            *checks.address_checks((interface.a, interface.b, *offsets, *alignments)),
+        ),
+        tile_checks=tuple(x for item in alignments.items() for x in checks.alignment_checks(*item)),
+        operand_checks=tuple(
+            check
+            for port, _ in operands
+            for check in checks.alignment_checks(
+                port, Alignment(operand_alignment(port.spec), whole_runs=target.family == "sm80")
+            )
+        ),
+    )
+
+
+def _alignments(stages: tuple[Stage, ...]) -> dict[Port, Alignment]:
+    """For each tensor that is used, the most that any of its nodes asks."""
+    alignments: dict[Port, Alignment] = {}
+    for visitor in (visitor for stage in stages for visitor in stage.visitors.values()):
+        if visitor.port is not None:
+            own, known = visitor.alignment, alignments.get(visitor.port, Alignment())
+            whole_runs = known.whole_runs or (own.whole_runs and own.elements > 1)
+            alignments[visitor.port] = Alignment(max(own.elements, known.elements), whole_runs)
+    return alignments
+
+
+def _slots(context: Context) -> Iterator[Slot]:
+    in_tiles = {"l": "args.l", "m": "evt::bands<Tiling>(args.m)", "n": "evt::tiles<Tiling>(args.n)"}
+    all_axes = "lmn" if context.graph.product.is_batched else "mn"
+    for node, partial in context.graph.find(nodes.Partial):
+        reduction = partial.reduction
+        axes = all_axes if reduction.domain is None else reduction.domain
+        reduced = reduction.axes if reduction.domain is None else ""
+        extents = (
+            in_tiles[x] if x in reduced else f"args.{x}" if x in axes else "1" for x in "lmn"
+        )
+        reducer = reducer_type(reduction.reducer, node)
+        yield Slot(context.slots[partial.slot], reducer, tuple(extents))
+
+
+def _collective_tile(context: Context, access: Access) -> CollectiveTile:
+    for node in context.graph.nodes:
+        if isinstance(action := node.action, nodes.Load | nodes.Store) and action.access is access:
+            port = context.interface.port_of(action)
+            layout, strides = tile_layout(port, action.view)
+            return CollectiveTile(node.dtype.cpp, layout, address(port), strides)
+    return CollectiveTile()
+
+
+def _operand(port: Port, k_axis: int) -> Braces:
+    rank = len(port.spec.shape)
+    other_axis = rank - 1 if contiguous_axis(port.spec, k_axis) == -2 else rank - 2
+    batch_stride = stride(port, 0 if rank == 3 else None)
+    return f"args.{port.member.name}", stride(port, other_axis), batch_stride

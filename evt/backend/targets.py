@@ -1,0 +1,155 @@
+"""The targets, and which of a target's kernels a product can use."""
+
+import re
+from dataclasses import replace
+
+from evt.ir.dims import ONE
+from evt.ir.dtypes import bf16, e4m3, e5m2, f16, f32, i8
+from evt.ir.errors import TargetError
+from evt.ir.graph import Product
+from evt.ir.nodes import Access
+from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.target import Target
+
+_VECTORS = frozenset((Access.DIRECT, Access.SCALAR, Access.ROW, Access.COLUMN))
+# Cards from 8.9 on. Those of 12.x have SM89's tensor instructions and its shared memory.
+_FP8_CARDS = ((89, "89"), (90, "90"), (100, "100"), (103, "103"), (120, "120"), (121, "121"))
+
+SM80 = Target(
+    name="sm80",
+    family="sm80",
+    architectures=((80, "80"), (86, "86"), (87, "87"), *_FP8_CARDS),
+    shared_memory=101_376,
+    operand_types=(f16, bf16, f32, i8),
+    loads=_VECTORS | {Access.TILE},
+    stores=frozenset((Access.DIRECT, Access.TILE)),
+    column_major_tiles=False,
+    column_major_d=False,
+    flexible_vectors=False,
+    widest_group=128,
+)
+SM89 = replace(
+    SM80, name="sm89", architectures=_FP8_CARDS, operand_types=(*SM80.operand_types, e4m3, e5m2)
+)
+SM90 = Target(
+    name="sm90",
+    family="sm90",
+    architectures=((90, "90a"),),
+    shared_memory=232_448,
+    operand_types=SM89.operand_types,
+    loads=_VECTORS | {Access.TILE, Access.BOX, Access.C},
+    stores=frozenset((Access.DIRECT, Access.TILE, Access.BOX, Access.D)),
+    column_major_tiles=True,
+    column_major_d=True,
+    flexible_vectors=True,
+    widest_group=256,
+)
+SM100 = replace(
+    SM90,
+    name="sm100",
+    family="sm100",
+    architectures=((100, "100a"), (103, "103a")),
+    column_major_d=False,
+    widest_group=128,
+)
+
+TARGETS = {target.name: target for target in (SM80, SM89, SM90, SM100)}
+
+
+def get_target(name: object) -> Target:
+    """Accept "sm90" as people write it: "SM90", "sm_90a", "90", 90 or "9.0"."""
+    match = re.fullmatch(r"(?:sm|compute)?[-_ ]?(\d+)\.?(\d)[af]?", str(name).strip().lower())
+    if match is None or _native_target(int(match[1] + match[2])) is None:
+        raise TargetError(f"evt has no target {name!r}; it has {', '.join(TARGETS)}")
+    return target_for_capability(int(match[1] + match[2]))
+
+
+def target_for_capability(capability: int) -> Target:
+    """The best target for a card, where 90 stands for compute capability 9.0."""
+    target = _native_target(capability)
+    if target is None:
+        cards = ", ".join(f"{number / 10}" for number, _ in SM80.architectures)
+        raise TargetError(
+            f"evt has no kernels for compute capability {capability / 10}; it has them for {cards}"
+        )
+    return target
+
+
+def _native_target(capability: int) -> Target | None:
+    newest_first = reversed(TARGETS.values())
+    return next((x for x in newest_first if capability in dict(x.architectures)), None)
+
+
+def is_k_major(spec: Spec, k_axis: int) -> bool:
+    """Whether a (k_axis -1) or b (k_axis -2) is contiguous along k."""
+    return contiguous_axis(spec, k_axis) == k_axis
+
+
+def contiguous_axis(spec: Spec, k_axis: int) -> int | None:
+    """-1 or -2. An axis of size 1 will do where no other has stride 1."""
+    rank = len(spec.shape)
+    if spec.unit_axis is not None and spec.unit_axis >= rank - 2:
+        return spec.unit_axis - rank
+    return next((axis for axis in (k_axis, -3 - k_axis) if spec.shape[axis] == ONE), None)
+
+
+def operand_alignment(spec: Spec) -> int:
+    """In elements, along the contiguous one of the last two axes."""
+    is_last_two = spec.unit_axis is not None and spec.unit_axis >= len(spec.shape) - 2
+    return spec.alignment if is_last_two else 1
+
+
+def fit_target(target: Target, product: Product, *, tf32: bool) -> tuple[Target, str]:
+    """The target as this product can use it, and a sentence on which kernel that is and why."""
+    operands = (("a", product.a, -1), ("b", product.b, -2))
+    for name, spec, k_axis in operands:
+        _check_operand(target, name, spec, k_axis, tf32)
+
+    obstacles = (_tma_obstacle(target, *operand) for operand in operands)
+    obstacle = next(filter(None, obstacles), None)
+    if product.grouped:
+        if target.family != "sm90" or obstacle:
+            cause = obstacle if target.family == "sm90" else f"the target is {target.name}"
+            raise TargetError(f"a grouped product needs sm90's kernel with TMA, but {cause}")
+        # CUTLASS's own nodes take a tile's first row to be a multiple of its height.
+        own = frozenset((Access.DIRECT, Access.BOX))
+        return replace(target, loads=own, stores=own), "warp-specialised, with TMA, over groups"
+    if target.family == "sm80":
+        return target, "multistage, with mma.sync"
+    if obstacle is None:
+        return target, "warp-specialised, with TMA"
+    fallback = replace(SM89, name=target.name, architectures=target.architectures)
+    return fallback, f"SM80's kernel, which needs no TMA, because {obstacle}"
+
+
+def _check_operand(target: Target, name: str, spec: Spec, k_axis: int, tf32: bool) -> None:
+    if spec.dtype not in target.operand_types:
+        able = [other.name for other in TARGETS.values() if spec.dtype in other.operand_types]
+        way_out = f"use target {', '.join(able)}, or " if able else ""
+        raise TargetError(
+            f"{name} is {spec.dtype}, which {target.name} cannot multiply: {way_out}convert it to "
+            f"one of {', '.join(map(str, target.operand_types))}"
+        )
+    if spec.dtype is f32 and not tf32:
+        raise TargetError(
+            f"{name} is f32, which tensor cores multiply only as TF32, with 10 bits of fraction: "
+            "pass tf32=True to accept that, or convert it to f16 or bf16"
+        )
+    if spec.flexible or spec.default is not None:
+        raise TargetError(f"{name} is {spec}, but a and b can be neither flexible nor optional")
+    if contiguous_axis(spec, k_axis) is None:
+        raise TargetError(
+            f"neither of the last two axes of {name} has stride 1: make it contiguous"
+        )
+    if spec.dtype.size == 1 and not is_k_major(spec, k_axis):
+        layout = "row-major" if name == "a" else "the transpose of a row-major (n, k) tensor"
+        raise TargetError(f"8-bit operands must be contiguous along k: make {name} {layout}")
+
+
+def _tma_obstacle(target: Target, name: str, spec: Spec, k_axis: int) -> str | None:
+    aligned = operand_alignment(spec) * spec.dtype.size
+    if aligned < VECTOR_BYTES:
+        return f"{name} is aligned to {aligned} bytes, and TMA needs {VECTOR_BYTES}"
+    if target.family == "sm90" and spec.dtype is f32 and not is_k_major(spec, k_axis):
+        return f"{name} is TF32 and not contiguous along k"
+    return None

@@ -1,0 +1,96 @@
+"""Finds the value of each size from the shapes of a call, and checks the call against them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from evt.ir.dims import Guard, format_shape
+from evt.ir.errors import ShapeError
+from evt.ir.graph import Graph, Parameter
+from evt.ir.spec import Spec
+
+Extents = tuple[int, ...]
+
+
+def bind_sizes(
+    graph: Graph, a: Extents, b: Extents, arguments: Sequence[Extents | None]
+) -> dict[str, int]:
+    """The sizes of a call with these shapes. None is an argument that was left out."""
+    sizes = solve_sizes(graph, a, b, arguments)
+    for parameter, shape in zip(_parameters(graph), (a, b, *arguments), strict=True):
+        if shape is not None:
+            check_shape(parameter, shape, sizes)
+    check_guards(graph.guards, sizes)
+    return sizes
+
+
+def solve_sizes(
+    graph: Graph, a: Extents, b: Extents, arguments: Sequence[Extents | None]
+) -> dict[str, int]:
+    """Give each symbol the size of the first axis at which it stands alone. Checks only ranks."""
+    sizes: dict[str, int] = {}
+    parameters = _parameters(graph)
+    for parameter, shape in zip(parameters, (a, b, *arguments), strict=True):
+        if shape is None:
+            continue
+        spec = parameter.spec
+        full = _with_full_rank(spec, shape)
+        if len(full) != len(spec.shape):
+            raise ShapeError(_wrong_shape(parameter, shape))
+        for axis, (size, dim) in enumerate(zip(full, spec.shape, strict=True)):
+            if dim.symbol and not (axis in spec.flexible and size == 1):
+                sizes.setdefault(dim.symbol, size)
+
+    # The product's sizes need not stand alone: they may be fixed, or follow from others.
+    batch = next((size for size in (*a[:-2], *b[:-2]) if size != 1), 1)
+    for name, size in (("l", batch), ("m", a[-2]), ("n", b[-1]), ("k", a[-1])):
+        sizes.setdefault(name, size)
+
+    # What remains is named only by axes that broadcast, or by arguments that were left out.
+    for parameter in parameters:
+        for dim in parameter.spec.shape:
+            sizes.update(dict.fromkeys(dim.symbols.difference(sizes), 1))
+    return sizes
+
+
+def extents(spec: Spec, sizes: Mapping[str, int]) -> Extents:
+    return tuple(dim.evaluate(sizes) for dim in spec.shape)
+
+
+def check_shape(parameter: Parameter, shape: Extents, sizes: Mapping[str, int]) -> None:
+    spec = parameter.spec
+    full = _with_full_rank(spec, shape)
+    if len(full) == len(spec.shape) and all(
+        size == dim.exact(sizes) or (size == 1 and axis in spec.flexible)
+        for axis, (size, dim) in enumerate(zip(full, spec.shape, strict=True))
+    ):
+        return
+    symbols = (symbol for dim in spec.shape for symbol in dim.symbols)
+    raise ShapeError(_wrong_shape(parameter, shape) + _where(symbols, sizes))
+
+
+def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> None:
+    for guard in guards:
+        if not guard.holds(sizes):
+            raise ShapeError(f"the sizes do not fit: {guard}{_where(guard.symbols, sizes)}")
+
+
+def _parameters(graph: Graph) -> tuple[Parameter, ...]:
+    return Parameter("a", graph.product.a), Parameter("b", graph.product.b), *graph.arguments
+
+
+def _with_full_rank(spec: Spec, shape: Extents) -> Extents:
+    """`shape` with the leading axes that it may leave out because they broadcast."""
+    missing = range(len(spec.shape) - len(shape))
+    if spec.flexible and all(axis in spec.flexible or spec.shape[axis] == 1 for axis in missing):
+        return (1,) * len(missing) + shape
+    return shape
+
+
+def _wrong_shape(parameter: Parameter, shape: Extents) -> str:
+    spec = parameter.spec
+    axes = (f"{dim}|1" if axis in spec.flexible else dim for axis, dim in enumerate(spec.shape))
+    return f"`{parameter.name}` has shape {format_shape(shape)}, but must be {format_shape(axes)}"
+
+
+def _where(symbols: Iterable[str], sizes: Mapping[str, int]) -> str:
+    values = ", ".join(f"{name} = {sizes[name]}" for name in sorted(set(symbols)))
+    return f", where {values}" if values else ""
