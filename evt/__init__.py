@@ -1,1 +1,106 @@
 """A compiler from Python functions to fused CUTLASS GEMM epilogues."""
+
+from evt.api.epilogue import Epilogue, epilogue
+from evt.api.kernel import Kernel
+from evt.backend.config import Config
+from evt.frontend.adapters import register_adapter
+from evt.frontend.constexpr import Constexpr
+from evt.frontend.define_op import define_op
+from evt.frontend.functions import (
+    abs,
+    argmax,
+    clamp,
+    cos,
+    erf,
+    exp,
+    exp2,
+    floor,
+    gelu,
+    group,
+    hardswish,
+    iota,
+    leaky_relu,
+    log,
+    log1p,
+    log2,
+    logsumexp,
+    maximum,
+    minimum,
+    pad,
+    relu,
+    round,
+    rsqrt,
+    scatter,
+    sigmoid,
+    silu,
+    sin,
+    softplus,
+    sqrt,
+    stack,
+    tanh,
+    where,
+)
+from evt.frontend.pytree import register_pytree_node
+from evt.frontend.specs import spec
+from evt.frontend.tensors import grouped
+from evt.ir.dtypes import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8
+from evt.ir.dtypes import boolean as bool
+from evt.ir.errors import Error
+from evt.passes.manager import Pass
+
+__all__ = [
+    "Config",
+    "Constexpr",
+    "Epilogue",
+    "Error",
+    "Kernel",
+    "Pass",
+    "abs",
+    "argmax",
+    "bf16",
+    "bool",
+    "clamp",
+    "cos",
+    "define_op",
+    "e4m3",
+    "e5m2",
+    "epilogue",
+    "erf",
+    "exp",
+    "exp2",
+    "f16",
+    "f32",
+    "floor",
+    "gelu",
+    "group",
+    "grouped",
+    "hardswish",
+    "i8",
+    "i32",
+    "i64",
+    "iota",
+    "leaky_relu",
+    "log",
+    "log1p",
+    "log2",
+    "logsumexp",
+    "maximum",
+    "minimum",
+    "pad",
+    "register_adapter",
+    "register_pytree_node",
+    "relu",
+    "round",
+    "rsqrt",
+    "scatter",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softplus",
+    "spec",
+    "sqrt",
+    "stack",
+    "tanh",
+    "u8",
+    "where",
+]

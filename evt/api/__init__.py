@@ -1,0 +1,1 @@
+"""`Epilogue` and `Kernel`, which tie the compiler's layers together."""

@@ -1,0 +1,218 @@
+"""What an `Epilogue` and a `Kernel` have in common: they can be called, and evaluated in NumPy."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from evt.api.inputs import Inputs, Leaf, facts, layout_of
+from evt.api.memo import Memo
+from evt.api.stages import Program, Trace
+from evt.frontend.call import Signature, flatten_out
+from evt.frontend.tensors import Tensor
+from evt.ir.binding import check_guards, extents
+from evt.ir.errors import ArgumentError, ShapeError
+from evt.ir.evaluate import evaluate
+from evt.ir.graph import Graph
+from evt.ir.spec import Spec
+from evt.runtime import driver
+from evt.runtime.frameworks import device_of, runner
+from evt.runtime.launch import Launch, Result
+from evt.runtime.layout import Layout
+
+if TYPE_CHECKING:
+    from evt.api.shortcuts import Shortcuts
+
+
+class Match(NamedTuple):
+    """A trace that fits a call, and the call's sizes."""
+
+    trace: Trace
+    graph: Graph  # The one to evaluate.
+    sizes: Mapping[str, int]
+
+
+class Prepared(NamedTuple):
+    trace: Trace
+    launch: Launch
+    out: Hashable  # The facts of the `out=` that it was prepared for.
+
+
+class Launchable(ABC):
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._prepared: Memo[Hashable, Prepared] = Memo(4096)
+
+    @abstractmethod
+    def _inputs(self, a: Any, b: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inputs: ...
+
+    @abstractmethod
+    def _matches(self, inputs: Inputs) -> Iterator[Match]:
+        """The traces that fit, best first. Gives at least one, or raises."""
+
+    @abstractmethod
+    def _program(self, match: Match, inputs: Inputs, out: Sequence[Leaf], device: int) -> Program:
+        """A program for these tensors' layouts."""
+
+    @abstractmethod
+    def _is_current(self, trace: Trace) -> bool:
+        """Whether what was prepared from `trace` may run again."""
+
+    def __call__(self, a: Any, b: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """Run on the GPU, with `a @ b` for the function's first parameter.
+
+        `out` mirrors what the function returns. A result that it does not give is allocated.
+        """
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            from evt.api import torch_compile
+
+            return torch_compile.call(self, None, a, b, *args, out=out, **kwargs)
+        if torch is not None and isinstance(a, torch.Tensor):
+            return self._shortcuts.call(a, b, args, kwargs, out)
+        return self._run(self._inputs(a, b, args, kwargs), out)[0]
+
+    def reference(self, a: Any, b: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """What a call gives, as NumPy arrays computed on the CPU.
+
+        `out` is only read, for the rows that a scatter leaves alone.
+        """
+        inputs = self._inputs(a, b, args, kwargs)
+        _refuse_specs(inputs.named())
+        trace, graph, sizes = next(self._matches(inputs))
+        results = evaluate(
+            graph,
+            _to_numpy(inputs.a),
+            _to_numpy(inputs.b),
+            list(map(_to_numpy, inputs.arguments)),
+            sizes,
+            offsets=_to_numpy(inputs.offsets),
+            out=list(map(_to_numpy, flatten_out(out, trace.results))),
+        )
+        return trace.results.unflatten(list(map(np.asarray, results)))
+
+    @cached_property
+    def _shortcuts(self) -> "Shortcuts":
+        from evt.api.shortcuts import Shortcuts
+
+        return Shortcuts(self)
+
+    def _run(self, inputs: Inputs, out: Any) -> tuple[Any, Prepared | None]:
+        """What the call returns, and the launch, if that was all that it did."""
+        leaves: Sequence[Any] = inputs.leaves
+        if needs_gradient(leaves):
+            return self._run_with_gradient(inputs, out), None
+
+        key = inputs.structure, facts(leaves), out is None
+        prepared = self._prepared.get(key)
+        given: Sequence[Any] = ()
+        if prepared is not None and self._is_current(prepared.trace):
+            given = flatten_out(out, prepared.trace.results)
+        if prepared is None or facts(given) != prepared.out:
+            prepared = self._prepared.remember(key, self._prepare(inputs, out))
+            given = flatten_out(out, prepared.trace.results)
+        if needs_gradient(given):
+            return self._run_with_gradient(inputs, out), None
+
+        results = runner(leaves[0].framework)(prepared.launch, leaves, given)
+        is_complete = all(leaf is not None for leaf in given)
+        return out if is_complete else prepared.trace.results.unflatten(results), prepared
+
+    def _run_with_gradient(self, inputs: Inputs, out: Any) -> NoReturn:
+        """Every call that autograd would have to record comes here."""
+        name = next((name for name, leaf in inputs.named() if needs_gradient([leaf])), "out")
+        raise ArgumentError(
+            f"`{name}` requires grad, but this call would record no gradient; call it under "
+            f"`torch.no_grad()`, or pass `{name}.detach()`"
+        )
+
+    def _prepare(self, inputs: Inputs, out: Any) -> Prepared:
+        _refuse_specs(inputs.named())
+        device = _common_device(inputs.named())
+        if out is not None and isinstance(inputs.a, Tensor) and inputs.a.framework == "jax":
+            raise ArgumentError("JAX arrays cannot be written to; drop `out=` and use the result")
+        misfit: ShapeError | None = None
+        for match in self._matches(inputs):
+            results = match.trace.results
+            given = flatten_out(out, results)
+            named = list(zip(results.paths, given, strict=True))
+            _refuse_specs(named)
+            _common_device([("a", inputs.a), *named])
+            program = self._program(match, inputs, given, device)
+            try:
+                check_guards(program.plan.graph.guards, match.sizes)
+            except ShapeError as error:
+                misfit = error
+            else:
+                launch = _make_launch(program, match, inputs, given, device)
+                return Prepared(match.trace, launch, facts(given))
+        assert misfit is not None
+        raise misfit
+
+
+def _make_launch(
+    program: Program, match: Match, inputs: Inputs, out: Sequence[Leaf], device: int
+) -> Launch:
+    results = []
+    for index, (parameter, leaf) in enumerate(zip(match.trace.named_results, out, strict=True)):
+        is_given = isinstance(leaf, Tensor)
+        dense = Layout.dense(parameter.spec.dtype, extents(parameter.spec, match.sizes))
+        layout = layout_of(leaf) if isinstance(leaf, Tensor) else dense
+        results.append(
+            Result(parameter.name, layout, is_given, index in match.trace.partly_written)
+        )
+    layouts = [layout_of(leaf) if isinstance(leaf, Tensor) else None for leaf in inputs.leaves]
+    launcher = program.launcher(device)
+    return Launch(launcher, program.lowered.aliasing, match.sizes, layouts, results, device)
+
+
+def _refuse_specs(named: Iterable[tuple[str, Leaf]]) -> None:
+    for name, leaf in named:
+        if isinstance(leaf, Spec):
+            raise ArgumentError(f"`{name}` is a spec, which has no data; only `.lower` takes specs")
+
+
+def _common_device(named: Iterable[tuple[str, Leaf]]) -> int:
+    """The device of `a`, which comes first, if all other tensors are there with it."""
+    tensors = [(name, leaf) for name, leaf in named if isinstance(leaf, Tensor)]
+    first = tensors[0][1]
+    device = device_of(first)
+    for name, tensor in tensors:
+        own = device_of(tensor)
+        if own is None:
+            raise ArgumentError(
+                f"`{name}` is not on a GPU, which is where a call runs; move it to one. "
+                f"{driver.WITHOUT_A_GPU}"
+            )
+        if own != device:
+            raise ArgumentError(
+                f"`{name}` is on cuda:{own}, but `a` is on cuda:{device}; move them to one device"
+            )
+        if tensor.framework != first.framework:
+            raise ArgumentError(
+                f"`{name}` is a {tensor.framework} array, but `a` is a {first.framework} one, and "
+                "nothing orders the streams of the two; convert one with `from_dlpack`, which "
+                "makes no copy"
+            )
+        if tensor.framework == "torch" and not tensor.address and 0 not in tensor.shape:
+            raise ArgumentError(f"`{name}` has no memory: it is a fake tensor, or was freed")
+        if tensor.address % tensor.dtype.size:
+            raise ArgumentError(f"the address of `{name}` is not aligned even to one element")
+    assert device is not None
+    return device
+
+
+def needs_gradient(leaves: Sequence[Leaf]) -> bool:
+    tensors = [x.owner for x in leaves if isinstance(x, Tensor) and x.framework == "torch"]
+    if not tensors:
+        return False
+    from evt.runtime.frameworks.torch import is_differentiated
+
+    return any(map(is_differentiated, tensors))
+
+
+def _to_numpy(leaf: Leaf) -> Any:
+    return leaf.numpy() if isinstance(leaf, Tensor) else leaf

@@ -1,0 +1,69 @@
+"""The options of an epilogue, checked and in one spelling."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from evt.backend.config import Config
+from evt.backend.targets import get_target
+from evt.ir.dtypes import DType, as_dtype
+from evt.ir.errors import ArgumentError
+from evt.ir.graph import Graph
+from evt.ir.target import Target
+from evt.passes.manager import Pass
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target | None = None
+    name: str | None = None
+    out_dtype: DType | None = None
+    config: Config = field(default_factory=Config)
+    fast_math: bool = True
+    tf32: bool = False
+    passes: tuple[Pass, ...] = ()
+    dump: Callable[[str, Graph], None] | None = None
+
+    def updated(self, changes: Mapping[str, object]) -> "Options":
+        """None puts an option back to its default."""
+        return replace(self, **{name: _parse(name, value) for name, value in changes.items()})
+
+
+def _parse(name: str, value: Any) -> Any:
+    match name, value:
+        case _, None if name in _EXPECTED:
+            return getattr(Options(), name)
+        case "target", _:
+            return value if isinstance(value, Target) else get_target(value)
+        case "out_dtype", _:
+            return as_dtype(value)
+        case "config", _:
+            return Config.of(value)
+        case ("name", str()) | ("fast_math" | "tf32", bool()):
+            return value
+        case "dump", _ if callable(value):
+            return value
+        case "passes", Pass():
+            return (value,)
+        case "passes", Iterable():
+            passes = tuple(value)
+            if all(isinstance(item, Pass) for item in passes):
+                return passes
+    if name in _EXPECTED:
+        raise ArgumentError(f"the option `{name}` must be {_EXPECTED[name]}, not {value!r}")
+    near = difflib.get_close_matches(name.lower(), _EXPECTED, n=1)
+    advice = f"did you mean `{near[0]}`?" if near else f"the options are {', '.join(_EXPECTED)}"
+    raise ArgumentError(f"there is no option `{name}`; {advice}")
+
+
+_EXPECTED = {
+    "target": "the name of a target",
+    "name": "a string",
+    "out_dtype": "a type",
+    "config": "an evt.Config or a dict",
+    "fast_math": "True or False",
+    "tf32": "True or False",
+    "passes": "a list of evt.Pass objects",
+    "dump": "a function of a pass's name and the graph",
+}

@@ -1,0 +1,200 @@
+"""The stages from a function to a loaded kernel. Each remembers what it has led to."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from evt.api.inputs import Inputs, Leaf, dtype_of
+from evt.api.memo import Memo
+from evt.api.options import Options
+from evt.backend.config import Config
+from evt.backend.heuristics import choose_config
+from evt.backend.plan import Plan, make_plan
+from evt.backend.render import Sources, render
+from evt.backend.targets import fit_target
+from evt.frontend.call import Call, Signature, flatten_results
+from evt.frontend.pytree import Structure
+from evt.frontend.tensors import Tensor
+from evt.frontend.trace import Operand, trace
+from evt.frontend.value import Value
+from evt.frontend.watch import watching
+from evt.ir.errors import TargetError
+from evt.ir.graph import Graph, Parameter
+from evt.ir.nodes import Output, Scatter
+from evt.ir.spec import Spec
+from evt.ir.target import Target
+from evt.passes.manager import PassManager
+from evt.passes.pipeline import default_passes
+from evt.runtime import driver
+from evt.runtime.build import build
+from evt.runtime.launcher import Launcher
+from evt.runtime.overlap import Aliasing, find_aliasing
+
+
+class Specs(NamedTuple):
+    """A graph's specs, with the layouts of one use of it."""
+
+    a: Spec
+    b: Spec
+    arguments: tuple[Spec, ...]
+    results: tuple[Spec, ...]
+
+
+class Trace:
+    """What a function does with inputs of one structure, and of certain types and ranks."""
+
+    def __init__(self, signature: Signature, options: Options, inputs: Inputs) -> None:
+        self.options = options
+        self.name = options.name or _name_of(signature.function)
+        self.arguments: Structure = inputs.structure
+        self.results: Structure
+        self._function = signature.function
+        self._lowered: Memo[tuple[Specs, Target], Lowered] = Memo(64)
+
+        def body(acc: Value, values: Sequence[Value]) -> list[tuple[str, object]]:
+            with watching() as self.watch:
+                returned = Call(signature, [], self.arguments).invoke(acc, values)
+            leaves, self.results = flatten_results(returned)
+            return list(zip(self.results.paths, leaves, strict=True))
+
+        self.graph = trace(
+            body,
+            _operand("a", inputs.a),
+            _operand("b", inputs.b),
+            list(map(_operand, self.arguments.paths, inputs.arguments)),
+            grouped=inputs.offsets is not None,
+            out_dtype=options.out_dtype,
+        )
+
+    @cached_property
+    def python_source(self) -> str:
+        try:
+            return textwrap.dedent(inspect.getsource(_innermost(self._function)))
+        except (OSError, TypeError):  # Typed into a REPL, or not a Python function.
+            return ""
+
+    @cached_property
+    def named_results(self) -> tuple[Parameter, ...]:
+        """By their places in `out=`. The graph has them by their names in C."""
+        pairs = zip(self.graph.results, self.results.paths, strict=True)
+        return tuple(replace(result, name=path) for result, path in pairs)
+
+    @cached_property
+    def partly_written(self) -> frozenset[int]:
+        """The results in which data decides what rows the kernel writes."""
+        return frozenset(
+            output.result
+            for node, output in self.graph.find(Output)
+            if self.graph.product.grouped or isinstance(node.operands[0].action, Scatter)
+        )
+
+    def lower(self, specs: Specs, target: Target) -> "Lowered":
+        return self._lowered.obtain((specs, target), lambda: self._run_passes(specs, target))
+
+    def _run_passes(self, specs: Specs, target: Target) -> "Lowered":
+        graph = replace(
+            self.graph,
+            product=replace(self.graph.product, a=specs.a, b=specs.b),
+            arguments=_with_specs(self.graph.arguments, specs.arguments),
+            results=_with_specs(self.graph.results, specs.results),
+        )
+        target, reason = fit_target(target, graph.product, tf32=self.options.tf32)
+        manager = PassManager((*default_passes(), *self.options.passes))
+        return Lowered(self, manager.run(graph, target, self.options.dump), target, reason)
+
+
+class Lowered:
+    """A trace after every pass, for certain layouts and a target."""
+
+    def __init__(self, trace: Trace, graph: Graph, target: Target, reason: str) -> None:
+        self.trace = trace
+        self.graph = graph
+        self.target = target
+        self._reason = reason
+        self._programs: Memo[Config, Program] = Memo(64)
+
+    @cached_property
+    def aliasing(self) -> Aliasing:
+        return find_aliasing(self.graph)
+
+    def program(self, sizes: Mapping[str, int] | None) -> "Program":
+        """The program that suits these sizes best. It runs at any others too."""
+        config = choose_config(self.graph, self.target, self.trace.options.config, sizes)
+        return self._programs.obtain(config, lambda: Program(self, self._plan(config)))
+
+    def _plan(self, config: Config) -> Plan:
+        return make_plan(
+            self.graph,
+            self.target,
+            config,
+            name=self.trace.name,
+            fast_math=self.trace.options.fast_math,
+            python_source=self.trace.python_source,
+            reason=self._reason,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """One `.cu` file."""
+
+    lowered: Lowered
+    plan: Plan
+
+    @cached_property
+    def sources(self) -> Sources:
+        return render(self.plan)
+
+    @cached_property
+    def _launchers(self) -> dict[str, Launcher]:
+        return {}
+
+    def architecture(self, device: int | None) -> str:
+        """nvcc's name for what to build. With no device, that of the target's first card."""
+        target = self.plan.target
+        if device is None:
+            return target.architectures[0][1]
+        capability = driver.compute_capability(device)
+        architectures = dict(target.architectures)
+        if capability not in architectures:
+            listed = ", ".join(f"{known / 10:.1f}" for known in architectures)
+            raise TargetError(
+                f"`{self.lowered.trace.name}` is for target {target.name}, which runs on compute "
+                f"capability {listed}, but device {device} has {capability / 10:.1f}; leave the "
+                "option `target` out and pass tensors on that device, and evt picks one that fits"
+            )
+        return architectures[capability]
+
+    def launcher(self, device: int) -> Launcher:
+        architecture = self.architecture(device)
+        if architecture not in self._launchers:
+            library = build(self.sources, architecture)
+            self._launchers[architecture] = Launcher(library, self.plan.interface)
+        return self._launchers[architecture]
+
+
+def _operand(name: str, leaf: Leaf) -> Operand:
+    if isinstance(leaf, Tensor):
+        return Operand(Parameter(name, leaf.spec()), is_example=True)
+    if isinstance(leaf, Spec):
+        return Operand(Parameter(name, leaf), is_example=False)
+    number = Spec(dtype_of(leaf), (), unit_axis=None, align=1)
+    return Operand(Parameter(name, number, by_value=True), is_example=False)
+
+
+def _with_specs(parameters: Sequence[Parameter], specs: Sequence[Spec]) -> tuple[Parameter, ...]:
+    return tuple(replace(p, spec=spec) for p, spec in zip(parameters, specs, strict=True))
+
+
+def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(function, partial):
+        function = function.func
+    return function
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    function = _innermost(function)
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,62 @@
+"""What evt asks of the CUDA driver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from evt.ir.errors import LaunchError
+
+WITHOUT_A_GPU = "`.reference(...)`, `.lower(...)` and a kernel's `.build()` need no GPU"
+
+
+@cache
+def _api() -> Any:
+    from cuda.bindings import driver
+
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:  # How the bindings say that there is no libcuda.
+        raise LaunchError(f"there is no CUDA driver on this machine; {WITHOUT_A_GPU}") from error
+    if status:
+        raise LaunchError(f"the CUDA driver finds no usable GPU ({status.name}); {WITHOUT_A_GPU}")
+    return driver
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Call the driver, and return the function's one output if it has one."""
+    status, *outputs = getattr(_api(), function)(*arguments)
+    if status:
+        raise LaunchError(f"{function} failed with {status.name}")
+    return outputs[0] if outputs else None
+
+
+@cache
+def compute_capability(device: int) -> int:
+    """As in 90 for 9.0."""
+    names = _api().CUdevice_attribute
+    handle = call("cuDeviceGet", device)
+    major = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+    minor = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+    return int(10 * major + minor)
+
+
+def is_current(device: int) -> bool:
+    """False also in a thread that has no context yet."""
+    status, current = _api().cuCtxGetDevice()
+    return not status and int(current) == device
+
+
+@contextmanager
+def on_device(device: int) -> Iterator[None]:
+    call("cuCtxPushCurrent", _primary_context(device))
+    try:
+        yield
+    finally:
+        call("cuCtxPopCurrent")
+
+
+@cache
+def _primary_context(device: int) -> Any:
+    """The context that the CUDA runtime, and so every framework, uses for this device."""
+    return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
