@@ -1,0 +1,113 @@
+"""A stand-in for a GPU, so that whole calls can be tested without one.
+
+Tensors on the host pass for ones on device 0. In place of a built library, a launcher reads the
+packed struct as C would, and evaluates the final graph on the memory that it points at.
+"""
+
+import ctypes
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from evt.api import stages
+from evt.frontend import frameworks
+from evt.frontend.tensors import Tensor
+from evt.ir.binding import extents
+from evt.ir.evaluate import evaluate
+from evt.runtime import driver
+
+STREAM = 0x5EED
+WORKSPACE_SIZE = 1024
+
+_C_TYPES = {"int64_t": ctypes.c_int64, "int32_t": ctypes.c_int32, "float": ctypes.c_float}
+
+
+@dataclass
+class Device:
+    capability: int = 90
+    status: int = 0  # What launches return.
+    builds: list = field(default_factory=list)  # Plans and architectures.
+    launches: list = field(default_factory=list)
+
+
+class Launch(NamedTuple):
+    workspace: int
+    size: int
+    stream: int
+    results_before: list
+
+
+class HostLauncher:
+    def __init__(self, device, plan):
+        self.device, self.plan, self.interface = device, plan, plan.interface
+        fields = [(m.name, _C_TYPES.get(m.c_type, ctypes.c_void_p)) for m in self.interface.members]
+        self.struct = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
+
+    def workspace_size(self, packed):
+        assert len(packed) == ctypes.sizeof(self.struct)
+        return WORKSPACE_SIZE if len(self.plan.graph.roots) > 1 else 0
+
+    def launch(self, packed, workspace, workspace_size, stream):
+        interface = self.interface
+        struct = self.struct.from_buffer_copy(packed)
+        sizes = {"l": 1} | {name: getattr(struct, name) for name in interface.sizes}
+        results = [_read(struct, port, sizes) for port in interface.results]
+        before = [result.copy() for result in results]
+        self.device.launches.append(Launch(workspace, workspace_size, stream, before))
+        values = evaluate(
+            self.plan.graph,
+            _read(struct, interface.a, sizes),
+            _read(struct, interface.b, sizes),
+            [_read(struct, port, sizes) for port in interface.arguments],
+            sizes,
+            offsets=interface.offsets and _read(struct, interface.offsets, sizes),
+            out=results,
+        )
+        for result, value in zip(results, values, strict=True):
+            result[...] = value
+        return self.device.status
+
+
+def _read(struct, port, sizes):
+    value, spec = getattr(struct, port.member.name), port.spec
+    if port.parameter.by_value:
+        return value
+    shape = extents(spec, sizes)
+    if 0 in shape:
+        return np.empty(shape, spec.dtype.numpy)
+    if value is None:
+        return None
+    strides = [getattr(struct, member.name) if member else 1 for member in port.strides]
+    interface = {
+        "version": 3,
+        "data": (value, False),
+        "shape": shape,
+        "strides": tuple(stride * spec.dtype.size for stride in strides),
+        "typestr": f"|V{spec.dtype.size}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(spec.dtype.numpy)
+
+
+def install(monkeypatch):
+    torch = pytest.importorskip("torch")
+    device = Device()
+
+    def tensor(dtype, shape, strides, address, _, framework, *rest):
+        ordinal = None if framework == "numpy" else 0
+        return Tensor(dtype, shape, strides, address, ordinal, framework, *rest)
+
+    def build(plan, architecture):
+        device.builds.append((plan, architecture))
+        return plan
+
+    monkeypatch.setattr(frameworks, "Tensor", tensor)
+    monkeypatch.setattr(stages, "render", lambda plan: plan)
+    monkeypatch.setattr(stages, "build", build)
+    monkeypatch.setattr(stages, "Launcher", lambda plan, _: HostLauncher(device, plan))
+    monkeypatch.setattr(driver, "compute_capability", lambda _: device.capability)
+    monkeypatch.setattr(driver, "is_current", lambda _: True)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: STREAM, raising=False)
+    return device

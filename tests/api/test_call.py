@@ -1,0 +1,315 @@
+"""Whole calls on PyTorch's tensors, with the host standing in for the device."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import evt
+from tests.api.host_device import STREAM, WORKSPACE_SIZE
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("device")
+
+CONFIG = {"tile": (128, 128, 64), "schedule": "pingpong", "cluster": (1, 1)}
+
+
+def whole(*shape, dtype=torch.float16):
+    """Small whole numbers, on which all arithmetic here is exact."""
+    generator = torch.Generator().manual_seed(hash(shape) % 1000)
+    return torch.randint(-2, 3, shape, generator=generator).to(dtype)
+
+
+def operands(m=5, n=16, k=8):
+    return whole(m, k), whole(n, k).T
+
+
+def same(actual, expected):
+    return actual.shape == expected.shape and torch.equal(actual.float(), expected.float())
+
+
+def block(acc, bias, residual, alpha=2.0):
+    y = alpha * acc + bias + residual
+    return y, y.sum(dim=-1)
+
+
+def test_results_are_right_on_the_first_call_and_on_later_ones(device):
+    fused = evt.epilogue(block)
+    a, b = operands()
+    for alpha in (1.0, 3.0, -2.0):
+        bias, residual = whole(16) * alpha, whole(5, 16) + alpha
+        y, total = fused(a, b, bias, residual, alpha)
+        expected = alpha * (a @ b) + bias + residual
+        assert same(y, expected) and same(total, expected.float().sum(-1))
+        assert (y.dtype, total.dtype) == (torch.float16, torch.float32)
+    assert len(device.builds) == 1
+    assert all(x.stream == STREAM and x.workspace for x in device.launches)
+    assert device.launches[-1].size == WORKSPACE_SIZE
+
+
+def test_keywords_and_defaults_reach_their_parameters():
+    fused = evt.epilogue(block)
+    (a, b), first, second = operands(), whole(5, 16), whole(5, 16) * 2
+    for _ in range(2):
+        assert same(fused(a, b, residual=first, bias=second)[0], 2 * (a @ b) + first + second)
+        assert same(fused(a, b, first, alpha=5, residual=first)[0], 5 * (a @ b) + 2 * first)
+
+
+def test_one_tensor_in_two_places_does_not_tie_them_for_later_calls():
+    fused = evt.epilogue(lambda acc, x, y, p, q: acc + p * x - q * y)
+    (a, b), x = operands(), whole(16)
+    fused(a, b, x, x, 1.0, 1.0)
+    assert same(fused(a, b, x, 2 * x, 5.0, 1.0), a @ b + 3 * x)
+
+
+@pytest.mark.parametrize("sizes", [(5, 1, 130, 0), (1, 7), (16, 3)])
+def test_a_new_m_needs_no_new_trace_or_build(device, sizes):
+    traces = []
+
+    @evt.epilogue(config=CONFIG)
+    def scaled(acc, scale, bias):
+        traces.append(None)
+        return acc * scale + bias, acc.sum(dim=-1)
+
+    for m in sizes:
+        (a, b), scale, bias = operands(m), whole(m, 1, dtype=torch.float32), whole(16)
+        y, total = scaled(a, b, scale, bias)
+        assert same(y, a @ b * scale + bias) and same(total, (a @ b).sum(-1))
+    assert len(traces) == len(device.builds) == 1
+
+
+def test_zero_k_gives_the_epilogue_of_zeros_from_the_same_kernel(device):
+    fused = evt.epilogue(lambda acc, bias: acc + bias, config=CONFIG)
+    fused(*operands(), whole(16))
+    assert same(fused(*operands(k=0), whole(16)), whole(16).expand(5, 16))
+    assert len(device.builds) == 1
+
+
+def test_a_scale_that_broadcast_in_one_call_may_be_a_vector_in_the_next():
+    fused = evt.epilogue(lambda acc, scale: acc * scale)
+    a, b = operands()
+    for shape in ((1, 1), (5, 1), (1, 16), (5, 16), (1, 1)):
+        assert same(fused(a, b, whole(*shape)), a @ b * whole(*shape))
+
+
+@pytest.mark.parametrize("n", [16, 13])
+def test_layouts_come_from_the_tensors(n):
+    fused = evt.epilogue(lambda acc, x: acc + x)
+    a, b = operands(n=n)
+    for x in (
+        whole(n, 5).T,
+        whole(5, 2 * n)[:, ::2],
+        whole(5, 40)[:, 1 : n + 1],
+        whole(n).expand(5, n),
+    ):
+        assert same(fused(a, b, x), a @ b + x)
+
+
+def test_a_batch_shares_one_weight(device):
+    a, b = whole(3, 5, 8), whole(16, 8).T
+    assert same(evt.epilogue(lambda acc: evt.relu(acc))(a, b), (a @ b).relu())
+    assert len(device.launches) == 1
+
+
+def test_constants_select_their_own_traces():
+    @evt.epilogue
+    def power(acc, times: evt.Constexpr, act=None):
+        return (act or (lambda x: x))(acc * times)
+
+    a, b = operands()
+    for times in (1, 2, 1, 0.5, 2):
+        assert same(power(a, b, times), a @ b * times)
+        assert same(power(a, b, times, act=evt.relu), (a @ b * times).relu())
+
+
+def test_an_integer_beyond_i32_is_not_cut_off():
+    fused = evt.epilogue(lambda acc, big: acc.to(evt.i64) + big)
+    a, b = operands()
+    for big in (1, -(2**31), 2**31, 2**40, 2):
+        assert torch.equal(fused(a, b, big), (a @ b).long() + big)
+    with pytest.raises(evt.Error, match="does not fit i64"):
+        fused(a, b, 2**63)
+
+
+def test_a_changed_closure_traces_again_but_a_kernel_is_a_snapshot():
+    gain = 2.0
+    fused = evt.epilogue(lambda acc: acc * gain)
+    a, b = operands()
+    kernel = fused.lower(a, b)
+    assert same(fused(a, b), 2 * a @ b) and same(fused(a, b), 2 * a @ b)
+    gain = 3.0
+    assert same(fused(a, b), 3 * a @ b)
+    assert same(kernel(a, b), 2 * a @ b)
+
+
+@dataclass
+class Quant:
+    scale: object
+    shift: float
+
+
+class Pair(NamedTuple):
+    y: object
+    top: object
+
+
+def test_containers_nest_in_arguments_results_and_out():
+    fused = evt.epilogue(lambda acc, q: {"p": Pair(acc * q.scale + q.shift, acc.amax(dim=0))})
+    (a, b), y = operands(), torch.empty(5, 16, dtype=torch.float16)
+    for shift in (1.0, 4.0):
+        result = fused(a, b, Quant(whole(16), shift), out={"p": Pair(y, None)})["p"]
+        assert result.y is y and same(y, a @ b * whole(16) + shift)
+        assert same(result.top, (a @ b).amax(0))
+
+
+def test_out_is_returned_and_its_version_counts_the_write():
+    fused = evt.epilogue(block)
+    out = torch.empty(5, 16, dtype=torch.float16), torch.empty(5)
+    for _ in range(3):
+        versions = [x._version for x in out]
+        assert fused(*operands(), whole(16), whole(5, 16), out=out) is out
+        assert all(x._version > before for x, before in zip(out, versions, strict=True))
+        y, total = fused(*operands(), whole(16), whole(5, 16), out=(None, out[1]))
+        assert total is out[1] and same(y, out[0])
+
+
+def test_a_result_may_replace_the_residual():
+    fused = evt.epilogue(block)
+    (a, b), bias, residual = operands(), whole(16), whole(5, 16)
+    for steps in (1, 2):
+        fused(a, b, bias, residual, 1.0, out=(residual, None))
+        assert same(residual, whole(5, 16) + steps * (a @ b + bias))
+
+
+def test_unsafe_overlaps_are_refused_also_after_safe_calls():
+    fused = evt.epilogue(lambda acc, x: acc + x)
+    a, b, memory = whole(8, 8), whole(8, 8).T, whole(32, 8)
+    for _ in range(2):
+        fused(a, b, memory[:8], out=memory[8:16])
+    with pytest.raises(evt.Error, match="`out` overlaps `x`"):
+        fused(a, b, memory[:8], out=memory[1:9])
+    with pytest.raises(evt.Error, match="`out` overlaps `a`"):
+        fused(a, b, memory[:8], out=a)
+    with pytest.raises(evt.Error, match="`out` overlaps `x`"):
+        evt.epilogue(lambda acc, x: acc + x.T)(a, b, memory[:8], out=memory[:8])
+    with pytest.raises(evt.Error, match="not expanded"):
+        fused(a, b, memory[:8], out=whole(8).expand(8, 8))
+
+
+def test_results_may_be_column_slices_of_one_buffer():
+    fused = evt.epilogue(lambda acc: (acc, acc + 1, acc + 2))
+    (a, b), qkv = operands(), torch.empty(5, 48, dtype=torch.float16)
+    fused(a, b, out=qkv.split(16, dim=1))
+    assert same(qkv, torch.cat([a @ b + i for i in range(3)], dim=1))
+    with pytest.raises(evt.Error, match=r"`out\[1\]` overlaps `out\[0\]`"):
+        fused(a, b, out=(qkv[:, :16], qkv[:, 8:24], qkv[:, 32:]))
+
+
+def test_a_scatter_keeps_the_other_rows_of_out_and_zeroes_those_of_a_new_result():
+    fused = evt.epilogue(lambda acc, cache, rows: evt.scatter(acc, rows, cache.shape[0]))
+    (a, b), cache, rows = operands(m=2), whole(6, 16), torch.tensor([4, 1], dtype=torch.int32)
+    assert same(fused(a, b, cache, rows), torch.zeros_like(cache).index_put((rows,), a @ b))
+    fused(a, b, cache, rows, out=cache)
+    assert same(cache, whole(6, 16).index_put((rows,), a @ b))
+
+
+def test_a_grouped_product_starts_from_zeros_since_rows_may_be_in_no_group(device):
+    a, b, ends = whole(6, 8), whole(2, 16, 8).mT, torch.tensor([1, 4], dtype=torch.int32)
+    y = evt.epilogue(lambda acc: acc + 1)(a, evt.grouped(b, ends))
+    assert same(y[:4], torch.cat([a[:1] @ b[0] + 1, a[1:4] @ b[1] + 1]))
+    assert not device.launches[0].results_before[0].any()
+
+
+def test_a_gradient_is_never_dropped_silently():
+    fused = evt.epilogue(lambda acc, bias: acc + bias)
+    (a, b), bias = operands(), torch.nn.Parameter(whole(16))
+    with torch.no_grad():
+        assert same(fused(a, b, bias), a @ b + bias) and same(fused(a, b, bias), a @ b + bias)
+    with pytest.raises(evt.Error, match="`bias` requires grad"):
+        fused(a, b, bias)
+    with pytest.raises(evt.Error, match="`out` requires grad"):
+        fused(a, b, whole(16), out=whole(5, 16).requires_grad_())
+
+
+def test_bad_arguments_are_named():
+    fused = evt.epilogue(lambda acc, bias: acc + bias)
+    a, b = operands()
+    with pytest.raises(evt.Error, match="`bias` is not on a GPU"):
+        fused(a, b, np.zeros(16, np.float32))
+    with pytest.raises(evt.Error, match="`bias` is a spec"):
+        fused(a, b, evt.spec("f16[n]"))
+    with pytest.raises(evt.Error, match=r"`out` is f32.*out_dtype"):
+        fused(a, b, whole(16), out=torch.empty(5, 16))
+    with pytest.raises(evt.Error, match=r"`out` has shape \[4, 16\], but must be \[m, n\]"):
+        fused(a, b, whole(16), out=whole(4, 16))
+
+
+def test_the_card_decides_target_and_architecture(device):
+    fused = evt.epilogue(lambda acc: acc)
+    fused(*operands())
+    fused.options(target="sm80")(*operands())
+    assert [plan.target.name for plan, _ in device.builds] == ["sm90", "sm80"]
+    assert device.builds[0][1] == "90a"
+    device.capability = 80
+    with pytest.raises(evt.Error, match=r"target sm90.*device 0 has 8\.0"):
+        fused.options(target="sm90")(*operands())
+
+
+def test_a_kernel_takes_flexible_and_optional_arguments(device):
+    fused = evt.epilogue(lambda acc, scale, bias: acc * scale + bias)
+    specs = "f16[m,k]", "f16[n,k].T", "f32[m|1,1]", "f16[n] or 0"
+    kernel = fused.lower(*map(evt.spec, specs))
+    a, b = operands()
+    for _ in range(2):
+        for shape in ((5, 1), (1, 1), (1,), ()):
+            scale = whole(*shape, dtype=torch.float32) + 3
+            assert same(kernel(a, b, scale, whole(16)), a @ b * scale + whole(16))
+            assert same(kernel(a, b, scale, None), a @ b * scale)
+    assert len(device.builds) == 1
+
+
+def test_a_kernel_refuses_another_memory_order():
+    kernel = evt.epilogue(lambda acc: acc).lower(evt.spec("f16[m,k]"), evt.spec("f16[n,k].T"))
+    a, b = operands()
+    with pytest.raises(evt.Error, match=r"`b` has strides \(16, 1\)"):
+        kernel(a, b.contiguous())
+    with pytest.raises(evt.Error, match="`out` has strides"):
+        kernel(a, b, out=whole(16, 5).T)
+
+
+class Layer(torch.nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        self.gain = gain
+
+    @evt.epilogue
+    def scaled(self, acc):
+        return acc * self.gain
+
+
+def test_a_method_follows_its_instance_and_does_not_keep_it_alive(device):
+    (a, b), first, second = operands(), Layer(2.0), Layer(3.0)
+    assert same(first.scaled(a, b), 2 * a @ b) and same(second.scaled(a, b), 3 * a @ b)
+    first.scaled(a, b)
+    assert len(device.builds) == 2
+    first.gain = 4.0
+    assert same(first.scaled(a, b), 4 * a @ b)
+    reference = weakref.ref(first)
+    del first
+    gc.collect()
+    assert reference() is None
+
+
+def test_threads_share_an_epilogue():
+    fused = evt.epilogue(lambda acc, alpha: acc * alpha)
+
+    def is_right(m):
+        a, b = operands(m % 5 + 1)
+        return same(fused(a, b, float(m)), a @ b * m)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_right, range(20)))

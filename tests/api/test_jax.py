@@ -1,0 +1,121 @@
+"""The XLA custom call, run on JAX's CPU platform with the host standing in for the device."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+import evt
+from evt.api import stages
+from evt.backend.resources import library_dir
+from evt.runtime.build import build_library
+from evt.runtime.launcher import Launcher
+from tests.api.host_device import HostLauncher
+
+jax = pytest.importorskip("jax")
+pytestmark = pytest.mark.nvcc
+
+# The CPU platform has no streams.
+HOST_HANDLER = """
+namespace evt::xla_call {
+ffi::Error on_host(std::string_view library, std::string_view name,
+                   ffi::Span<const uint8_t> arguments, ffi::Span<const int64_t> offsets,
+                   ffi::RemainingArgs inputs, ffi::RemainingRets results) {
+  return launch(nullptr, library, name, arguments, offsets, inputs, results);
+}
+#pragma GCC visibility push(default)
+XLA_FFI_DEFINE_HANDLER_SYMBOL(evt_on_host, on_host, with_parameters(ffi::Ffi::Bind()));
+}
+"""
+# A kernel's C interface, which hands each launch back to Python.
+FORWARDER = """
+#include <cstddef>
+#pragma GCC visibility push(default)
+extern "C" {
+int (*forward)(void const*, void*, size_t, void*);
+size_t fused_workspace_size(void const*) { return 1000; }
+int fused_launch(void const* a, void* w, size_t n, void* s) { return forward(a, w, n, s); }
+char const* fused_error() { return "bias is misaligned"; }
+}
+"""
+FORWARD = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
+)
+
+
+@pytest.fixture(scope="module")
+def forwarder():
+    from evt.runtime.frameworks.jax import build_handler
+
+    source = (library_dir() / "evt" / "xla_handler.cc").read_text()
+    handler = ctypes.CDLL(str(build_handler(source + HOST_HANDLER)))
+    assert handler.evt_launch
+    jax.ffi.register_ffi_target("evt_on_host", jax.ffi.pycapsule(handler.evt_on_host), "cpu")
+    files, arguments = {"forwarder.cc": FORWARDER}, ["-cudart=none", "forwarder.cc"]
+    return build_library("forwarder", files, arguments, include_dirs={}, message="building")
+
+
+@pytest.fixture(autouse=True)
+def on_cpu(device, forwarder, monkeypatch):
+    from evt.runtime.frameworks import jax as glue
+
+    def launch(packed, *rest):
+        plan, _ = device.builds[-1]
+        host = HostLauncher(device, plan)
+        return host.launch(ctypes.string_at(packed, ctypes.sizeof(host.struct)), *rest)
+
+    callback = FORWARD(launch)
+    slot = ctypes.c_void_p.in_dll(ctypes.CDLL(str(forwarder)), "forward")
+    slot.value = ctypes.cast(callback, ctypes.c_void_p).value
+    monkeypatch.setattr(glue, "_registered_target", lambda: "evt_on_host")
+    monkeypatch.setattr(stages, "Launcher", lambda _, interface: Launcher(forwarder, interface))
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+def whole(*shape, dtype=np.float16):
+    return jax.numpy.asarray(np.random.default_rng(shape).integers(-2, 3, shape), dtype)
+
+
+def block(acc, alpha, bias):
+    y = alpha * acc + bias
+    return {"y": y, "total": y.sum(axis=-1)}
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_results_and_workspace(device, transform):
+    fused = evt.epilogue(block, name="fused")
+    x, w, bias = whole(5, 8), whole(16, 8), whole(16)
+    result = transform(lambda x, w: fused(x, w.T, 3.0, bias))(x, w)
+    assert isinstance(result["y"], jax.Array)
+    np.testing.assert_array_equal(result["y"], 3 * x @ w.T + bias)
+    np.testing.assert_array_equal(result["total"], (3 * x @ w.T + bias).sum(-1))
+    assert device.launches[0].workspace % 256 == 0 and device.launches[0].size >= 1000
+
+
+def test_xla_lays_an_8_bit_weight_out_along_k(device):
+    x, w = whole(5, 16, dtype=np.int8), whole(32, 16, dtype=np.int8)
+    fused = evt.epilogue(lambda acc: acc, name="fused")
+    y = jax.jit(lambda x, w: fused(x, w.T))(x, w)
+    np.testing.assert_array_equal(y, x.astype(np.int32) @ w.T)
+    assert device.builds[0][0].graph.product.b.unit_axis == 0
+
+
+def test_a_scatter_starts_from_zeros():
+    fused = evt.epilogue(lambda acc, rows: evt.scatter(acc, rows, 6), name="fused")
+    x, w, rows = whole(2, 8), whole(8, 16), jax.numpy.array([4, 1])
+    np.testing.assert_array_equal(fused(x, w, rows), jax.numpy.zeros((6, 16)).at[rows].set(x @ w))
+
+
+def test_errors(device):
+    fused, x, w = evt.epilogue(block, name="fused"), whole(5, 8), whole(8, 16)
+    with pytest.raises(evt.Error, match="cannot be written to"):
+        fused(x, w, 1.0, whole(16), out={"y": whole(5, 16), "total": None})
+    device.status = 1
+    with pytest.raises(Exception, match="bias is misaligned"):
+        jax.block_until_ready(fused(x, w, 1.0, whole(16)))
+
+
+def test_an_i64_result_is_not_squeezed_into_i32():
+    with pytest.raises(evt.Error, match="jax_enable_x64"):
+        evt.epilogue(lambda acc: acc.to(evt.i64), name="fused")(whole(5, 8), whole(8, 16))
