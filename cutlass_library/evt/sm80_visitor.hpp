@@ -3,7 +3,9 @@
 
 // clang-format off: CUTLASS's headers rely on those before them.
 #include <cute/tensor.hpp>
+#include <cutlass/arch/memory.h>
 #include <cutlass/gemm_coord.h>
+#include <cutlass/numeric_conversion.h>
 #include <cutlass/epilogue/threadblock/default_thread_map_tensor_op.h>
 #include <cutlass/epilogue/threadblock/fusion/visitors.hpp>
 // clang-format on

@@ -118,7 +118,7 @@ struct Gemm {
       cute::Shape<int, int, int, int>, typename Mainloop::Collective, typename Epilogue::Collective,
       PanelOrder<Tiling::kIsGrouped>>;
   using Arguments = typename Kernel::EpilogueArguments;
-  static_assert(Kernel::SharedStorageSize <= cutlass::arch::sm90_smem_capacity_bytes);
+  static_assert(Kernel::SharedStorageSize <= 227 * 1024, "a block has 227 KiB of shared memory");
 
   static size_t workspace_size(Problem const& problem) { return problem.zeros_size(); }
 

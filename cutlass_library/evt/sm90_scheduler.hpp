@@ -95,8 +95,8 @@ class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerS
   // Each tile is computed whole, by one block.
   CUTLASS_DEVICE static bool compute_epilogue(WorkTileInfo const&, Params const&) { return true; }
   CUTLASS_DEVICE static bool requires_separate_reduction(Params const&) { return false; }
-  template <class... Unused>
-  CUTLASS_DEVICE static void fixup(Unused&&...) {}
+  template <class Accumulators>
+  CUTLASS_DEVICE static void fixup(Params const&, WorkTileInfo&, Accumulators&, uint32_t, uint32_t) {}
 
  private:
   Params const& params_;

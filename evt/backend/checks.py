@@ -39,7 +39,7 @@ def address_checks(ports: Iterable[Port]) -> Iterator[Check]:
 
 def alignment_checks(port: Port, alignment: Alignment) -> Iterator[Check]:
     name, spec, count = port.parameter.name, port.spec, alignment.elements
-    way_out = "; for other tensors, lower the function with a smaller align" if count > 1 else ""
+    way_out = ", or its spec needs a smaller align" if count > 1 else ""
     if (size := count * spec.dtype.size) > 1:
         yield Check(
             f"evt::is_aligned(args.{port.member.name}, {size})",
@@ -52,8 +52,8 @@ def alignment_checks(port: Port, alignment: Alignment) -> Iterator[Check]:
         if member is not None:
             yield Check(
                 f"evt::is_stride(args.{member.name}, {count})",
-                f"the stride of {name} along {spec.shape[axis]} must be a multiple of {count} "
-                f"elements, and not negative{way_out}",
+                f"the stride of {name} along {spec.shape[axis]} must be a multiple of {count}"
+                f"{way_out}",
             )
     extent = spec.shape[spec.unit_axis]
     if alignment.whole_runs and extent.symbols:

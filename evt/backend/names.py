@@ -45,7 +45,7 @@ def comment(text: str) -> str:
 
 
 def string_literal(text: str) -> str:
-    plain = re.compile(r"[A-Za-z0-9 _.,:;()\[\]'*/+%<>=|-]")
+    plain = re.compile(r"[A-Za-z0-9 _.,:;()\[\]'*/+%<>=|^-]")
     escaped = (
         chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in text.encode(errors="replace")
     )
@@ -63,7 +63,8 @@ def _to_ascii(character: str) -> str:
 class Scope:
     """Hands out names that differ from each other and from every reserved word."""
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
+    def __init__(self, taken: Iterable[str] = (), separator: str = "_") -> None:
+        self._separator = separator
         self._taken = set(taken)
         self._next_suffix: dict[str, int] = {}
 
@@ -72,6 +73,6 @@ class Scope:
         while name in self._taken:
             suffix = self._next_suffix.get(wanted, 2)
             self._next_suffix[wanted] = suffix + 1
-            name = f"{wanted}_{suffix}"
+            name = f"{wanted}{self._separator}{suffix}"
         self._taken.add(name)
         return name

@@ -25,7 +25,7 @@ class Sources:
 
 
 def render(plan: Plan) -> Sources:
-    includes = [f"{plan.target.family}_gemm.hpp", *_node_headers(plan)]
+    includes = sorted([f"{plan.target.family}_gemm.hpp", *_node_headers(plan)])
     return Sources(
         plan.interface.name,
         render_template("kernel.cu.j2", plan=plan, includes=includes),

@@ -26,6 +26,7 @@ SM80 = Target(
     column_major_tiles=False,
     column_major_d=False,
     flexible_vectors=False,
+    staged_row_bytes=None,
     widest_group=128,
 )
 SM89 = replace(
@@ -42,6 +43,7 @@ SM90 = Target(
     column_major_tiles=True,
     column_major_d=True,
     flexible_vectors=True,
+    staged_row_bytes=768,
     widest_group=256,
 )
 SM100 = replace(
@@ -50,6 +52,7 @@ SM100 = replace(
     family="sm100",
     architectures=((100, "100a"), (103, "103a")),
     column_major_d=False,
+    staged_row_bytes=256,
     widest_group=128,
 )
 

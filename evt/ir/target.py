@@ -22,5 +22,8 @@ class Target:
     column_major_d: bool
     # Whether a ROW or a COLUMN may be absent or a single value at launch, and of any alignment.
     flexible_vectors: bool
+    # The bytes of one row of a subtile, summed over all tiles that go through shared memory, for
+    # which there is room. None where tiles do not go that way.
+    staged_row_bytes: int | None
     # The most neighbouring columns that a reduction can feed back into.
     widest_group: int

@@ -22,9 +22,9 @@ from evt.passes.propagate import cast
 _Steps = Generator[tuple[Node, View], Node, Node]
 
 
-def element(like: Node, action: nodes.Action, *operands: Node, dtype: DType | None = None) -> Node:
-    """An element-form node that stands for `like`."""
-    return Node(action, operands, dtype or like.dtype, (), like.name, like.location)
+def element(like: Node, action: nodes.Action, *operands: Node, name: str | None = None) -> Node:
+    """An element-form node that stands for `like`. `name` serves if the user gave it none."""
+    return Node(action, operands, like.dtype, (), like.name or name, like.location)
 
 
 def constant(value: bool | int | float, dtype: DType) -> Node:
@@ -86,7 +86,8 @@ class Elements:
 
         def variable(var: Var) -> _Integer:
             sources = (node for node, lookup in self._lookups.items() if lookup == var)
-            return _Integer(cast(next(sources, Node(nodes.Coordinate(var.name), (), i32)), dtype))
+            own = Node(nodes.Coordinate(var.name), (), i32, name=var.name)
+            return _Integer(cast(next(sources, own), dtype))
 
         def size(dim: Dim) -> _Integer:
             number = dim.constant
@@ -113,8 +114,10 @@ class Elements:
             case nodes.Argument(argument):
                 bound, lookups = self.bind_lookups(view.broadcasting(node.shape))
                 return element(node, nodes.Load(argument, bound), *lookups)
-            case nodes.Constant() | nodes.Scalar() | nodes.SizeOf():
+            case nodes.Constant() | nodes.Scalar():
                 return element(node, action)
+            case nodes.SizeOf():
+                return element(node, action, name="size")
             case nodes.Pointwise() | nodes.Cast():
                 operands = []
                 for operand in node.operands:

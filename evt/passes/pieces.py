@@ -53,7 +53,8 @@ class Placer:
         takes_half = step == 2 or (length == 1 and node.operands[0].shape[axis] == 2)
         if takes_half and start.constant is not None and self._pairs_up(piece, axis):
             pair, parity = divmod(start.constant, 2)
-            piece = replace(piece, value=element(node, nodes.Pick(parity), piece.value), width=2)
+            half = element(node, nodes.Pick(parity), piece.value, name=("even", "odd")[parity])
+            piece = replace(piece, value=half, width=2)
             position = position // 2 - pair
             bounds = [Bound(position, length)]
         else:
@@ -105,9 +106,8 @@ class Placer:
 
         if not is_whole:
             width = self._group_width(piece, node, kept, reduced, extents)
-            return Piece(
-                element(node, nodes.ReduceGroup(action.reducer, width), *operands), kept, width
-            )
+            group = nodes.ReduceGroup(action.reducer, width)
+            return Piece(element(node, group, *operands, name=action.reducer.name), kept, width)
         if self.product.grouped and "m" in reduced.variables:
             raise FusionError(
                 "a grouped product cannot be reduced over its rows: "
@@ -116,7 +116,8 @@ class Placer:
             )
         axes = self.domain_axes(piece.domain)
         over = "".join(axis for axis in axes if axis in reduced.variables)
-        value = element(node, nodes.ReduceAxes(action.reducer, over, piece.domain), *operands)
+        whole = nodes.ReduceAxes(action.reducer, over, piece.domain)
+        value = element(node, whole, *operands, name=action.reducer.name)
         left = "".join(axis for axis in axes if axis not in over)
         return Piece(value, kept, 1 if "n" in over else piece.width, left)
 

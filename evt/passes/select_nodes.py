@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from evt.ir import nodes
-from evt.ir.graph import Graph, rewrite
+from evt.ir.graph import Graph
 from evt.ir.nodes import Access, Node
 from evt.ir.spec import Spec
 from evt.ir.target import Target
-from evt.ir.tiling import box_of, least_subtile_columns, plain_axes
+from evt.ir.tiling import box_of, least_subtile_columns, plain_axes, repeat_width
 from evt.ir.views import View
 
 
@@ -22,17 +22,24 @@ def select_nodes(graph: Graph, target: Target) -> Graph:
         if Access.BOX in offered and spec.dtype.size <= 4 and box_of(graph, action, columns):
             yield Access.BOX
 
-    def select(node: Node, in_gemm: bool) -> Node:
-        if not isinstance(action := node.action, nodes.Load | nodes.Store):
-            return node
-        access = next(fitting(action), Access.DIRECT) if in_gemm else Access.DIRECT
-        return node.derive(replace(action, access=access), *node.operands)
+    # Tiles that go through shared memory need buffers there. Past the target's room for them, the
+    # rest go directly, loads before stores, since those gain less.
+    room = target.staged_row_bytes
+    chosen: dict[Node, Access] = {}
+    for node, action in (*graph.find(nodes.Store), *graph.find(nodes.Load)):
+        access = next(fitting(action), Access.DIRECT) if node in graph.gemm_nodes else Access.DIRECT
+        if room is not None and access in (Access.TILE, Access.BOX):
+            row_bytes = columns * node.dtype.size // repeat_width(action.view)
+            access, room = (access, room - row_bytes) if row_bytes <= room else (Access.DIRECT, room)
+        chosen[node] = access
 
-    def select_stage(stage: Node) -> Node:
-        in_gemm = stage.action == nodes.Stage(None)
-        return rewrite((stage,), lambda node: select(node, in_gemm))[0]
-
-    return graph.with_roots(map(select_stage, graph.roots))
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        operands = tuple(replaced[operand] for operand in node.operands)
+        replaced[node] = node.with_operands(operands)
+        if isinstance(node.action, nodes.Load | nodes.Store):
+            replaced[node] = node.derive(replace(node.action, access=chosen[node]), *operands)
+    return graph.with_roots(replaced[root] for root in graph.roots)
 
 
 def is_selected(graph: Graph) -> bool:

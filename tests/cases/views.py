@@ -1,0 +1,151 @@
+"""Views, pairs and groups of columns, indexed access, and grouped products."""
+
+import numpy as np
+
+import evt
+from tests.cases.case import Case, sizes
+from tests.cases.nodes import COOPERATIVE, FAST, PINGPONG
+
+_PAIRS = sizes((1, 16, 64), (129, 496, 72), (1000, 1008, 328), (2900, 3120, 64))
+_GROUPS = sizes((1, 256, 64), (129, 768, 72), (2900, 3328, 64))
+
+
+def swiglu(acc):
+    gate, up = acc[..., 0::2], acc[..., 1::2]
+    return evt.silu(gate) * up
+
+
+def swiglu_and_pre(acc, bias):
+    pre = acc + bias
+    return swiglu(pre), pre
+
+
+def swiglu_backward(acc, pre):
+    gate, up = pre[..., 0::2], pre[..., 1::2]
+    sigma = evt.sigmoid(gate)
+    d_gate = acc * up * sigma * (1 + gate * (1 - sigma))
+    return evt.stack([d_gate, acc * gate * sigma], -1).flatten(-2)
+
+
+def rotate(x, cos, sin):
+    even, odd = x[..., 0::2], x[..., 1::2]
+    return evt.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-2)
+
+
+def rope_by_head(acc, cos, sin):
+    heads = acc.unflatten(0, (-1, 256)).unflatten(-1, (-1, 128))
+    return rotate(heads, cos[:, None], sin[:, None]).permute(0, 2, 1, 3)
+
+
+def flat_reshape(acc, per_head):
+    heads = acc.reshape(-1, 6, 3, 16) * per_head
+    return heads.permute(0, 2, 1, 3), swiglu(heads)
+
+
+def qkv_to_cache(acc, cos, sin, positions, slots):
+    q, k, v = acc[:, :256], acc[:, 256:384], acc[:, 384:]
+    turned = rotate(k.unflatten(-1, (-1, 64)), cos[positions][:, None], sin[positions][:, None])
+    return q, evt.scatter(turned, slots, 3000), v
+
+
+def shifted(acc, previous, transposed, window):
+    causal = evt.iota(acc, 1) <= evt.iota(acc, 0)
+    before = evt.pad(previous, (0, 0, 3, 0), 1.5)[:-3]
+    left = evt.pad(previous, (8, 0))[:, :-8] + evt.pad(previous, (0, 1))[:, 1:]
+    x = evt.where(causal, acc, -1.0) + before + left + transposed.T + window[:, 5::3][:, : acc.shape[1]]
+    return x, evt.pad(x, (1, 7), -2.0)[::2], x[:, 3:].sum(-1)
+
+
+def block_fp8(acc):
+    blocks = acc.unflatten(-1, (-1, 128))
+    scale = evt.maximum(blocks.abs().amax(-1, keepdim=True), 1e-4) / 448
+    return (blocks * (1 / scale)).to(evt.e4m3).flatten(-2), scale.squeeze(-1)
+
+
+def swiglu_block_fp8(acc):
+    return block_fp8(evt.relu(acc[..., 0::2]) * acc[..., 1::2])
+
+
+def head_norm(acc, weight):
+    heads = acc.unflatten(-1, (-1, 64))
+    normed = heads * evt.rsqrt((heads * heads).mean(-1, keepdim=True) + 1e-6) * weight
+    fours = acc.unflatten(-1, (-1, 4))
+    return normed.flatten(-2), fours.sum(-1), acc[:, 0::2].sum(-1), heads.argmax(-1)
+
+
+def experts(acc, bias, weight):
+    pre = acc + bias[evt.group(acc)]
+    return swiglu(pre) * weight, pre, (pre * pre).sum(-1)
+
+
+def _indices(limit):
+    return lambda rng, shape, sizes: rng.permutation(limit + 40)[: shape[0]] - 20
+
+
+def _offsets(rng, shape, sizes):
+    ends = np.sort(rng.integers(0, sizes["m"] + 1, shape))
+    ends[1], ends[-1] = ends[0], sizes["m"]  # The second group is empty.
+    return ends
+
+
+_EXPERTS = {
+    "arguments": {"bias": "bf16[l,n]", "weight": "f32[m,1]"},
+    "b": "bf16[l,n,k].T",
+    "grouped": True,
+    "sizes": sizes(*_PAIRS, l=5) + sizes((700, 272, 64), l=64),
+    "data": {"offsets": _offsets},
+    "targets": ("sm90",),
+    "tolerance": FAST,
+}
+
+CASES = [
+    Case("swiglu", swiglu, sizes=_PAIRS, configs={"sm90": COOPERATIVE}, tolerance=FAST),
+    Case(
+        "swiglu_and_pre",
+        swiglu_and_pre,
+        {"bias": "bf16[n]"},
+        sizes=_PAIRS,
+        configs={"sm90": PINGPONG},
+        tolerance=FAST,
+    ),
+    Case("swiglu_backward", swiglu_backward, {"pre": "bf16[m,wide]"}, sizes=tuple(
+        row | {"wide": 2 * row["n"]} for row in _PAIRS[:3]
+    )),
+    Case(
+        "rope_by_head",
+        rope_by_head,
+        {"cos": "f32[256,64]", "sin": "bf16[256,64]"},
+        sizes=sizes((256, 128, 64), (768, 384, 72), (2816, 3200, 64)),
+    ),
+    Case(
+        "flat_reshape",
+        flat_reshape,
+        {"per_head": "f32[3,1]"},
+        sizes=sizes((6, 48, 64), (138, 48, 72), (150, 96, 64)),
+        tolerance=FAST,
+    ),
+    Case(
+        "qkv_to_cache",
+        qkv_to_cache,
+        {"cos": "f32[p,32]", "sin": "f32[p,32]", "positions": "i64[m]", "slots": "i32[m]"},
+        sizes=sizes((1, 392, 64), (129, 504, 72), (2900, 1000, 64), p=2900),
+        data={"positions": _indices(2900), "slots": _indices(3000)},
+    ),
+    Case(
+        "shifted",
+        shifted,
+        {"previous": "bf16[m,n]", "transposed": "bf16[n,m]", "window": "f32[m,1805]"},
+        sizes=sizes((8, 8, 64), (136, 504, 72), (1000, 600, 64)),
+    ),
+    Case("block_fp8", block_fp8, sizes=_GROUPS, out=(None, evt.spec("f32[m,blocks]", align=1))),
+    Case(
+        "swiglu_block_fp8",
+        swiglu_block_fp8,
+        sizes=_GROUPS,
+        out=(None, evt.spec("f32[m,blocks]", align=1)),
+        targets=("sm90",),
+    ),
+    Case("head_norm", head_norm, {"weight": "bf16[64]"}, sizes=_GROUPS),
+    Case("experts", experts, **_EXPERTS, configs={"sm90": COOPERATIVE | {"cluster": (1, 2)}}),
+    Case("experts_pingpong", experts, **_EXPERTS, configs={"sm90": PINGPONG | {"cluster": (2, 1)}}),
+]
