@@ -3,21 +3,35 @@
 import sys
 from collections.abc import Callable
 from enum import Enum
-from functools import lru_cache, reduce
-from typing import Any, TypeVar
+from functools import reduce
+from typing import Any, TypeVar, cast
 
 import ml_dtypes
 import numpy as np
 
 from evt.frontend import frameworks
-from evt.frontend.tensors import Tensor
+from evt.frontend.tensors import Leaf, Tensor
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import Spec
 
 Adapter = Callable[[Any], Any]
 A = TypeVar("A", bound=Adapter)
+V = TypeVar("V")
 
 LEAF_TYPES = frozenset({Tensor, Spec, bool, int, float})
+# How deep adapters and containers may nest. Well within Python's own limit on recursion.
+MAX_DEPTH = 100
+
+
+class TypeTable(dict[type, V]):
+    """Asks `find` about each type once."""
+
+    def __init__(self, find: Callable[[type], V]) -> None:
+        self._find = find
+
+    def __missing__(self, cls: type) -> V:
+        found = self[cls] = self._find(cls)
+        return found
 
 
 def _keep(leaf: object) -> object:
@@ -71,7 +85,7 @@ def claim_type(cls: type, adapter: Adapter | None) -> None:
     """Settle how `cls` comes in: through `adapter`, or as itself."""
     _check_is_free(cls)
     _registry[cls] = adapter
-    find_adapter.cache_clear()
+    ADAPTERS.clear()
 
 
 def _check_is_free(cls: object) -> None:
@@ -84,8 +98,7 @@ def _check_is_free(cls: object) -> None:
         )
 
 
-@lru_cache(maxsize=1024)
-def find_adapter(cls: type) -> Adapter | None:
+def _find_adapter(cls: type) -> Adapter | None:
     """The adapter of the nearest base class that has one."""
     _register_frameworks()
     for base in cls.__mro__:
@@ -95,8 +108,22 @@ def find_adapter(cls: type) -> Adapter | None:
     return frameworks.from_dlpack if hasattr(cls, "__dlpack__") else None
 
 
-def is_tensor_type(cls: type) -> bool:
-    return cls in (Tensor, Spec) or hasattr(cls, "__dlpack__")
+ADAPTERS = TypeTable(_find_adapter)
+
+
+def adapt(value: Any, path: str) -> Leaf:
+    """The one tensor, spec or number that `value` stands for."""
+    try:
+        for _ in range(MAX_DEPTH):
+            adapter = ADAPTERS[type(value)]
+            if adapter is None:
+                break
+            value = adapter(value)
+            if type(value) in LEAF_TYPES:
+                return cast(Leaf, value)
+    except ArgumentError as error:
+        raise ArgumentError(f"{path}: {error.message}", error.location) from None
+    raise ArgumentError(f"{path}: expected a tensor, got a {type(value).__name__}")
 
 
 def loaded_type(name: str) -> type | None:

@@ -9,10 +9,10 @@ from types import MethodType
 from typing import Any
 
 from evt.frontend import watch
-from evt.frontend.adapters import LEAF_TYPES, find_adapter, loaded_type
+from evt.frontend.adapters import ADAPTERS, LEAF_TYPES, adapt, loaded_type
 from evt.frontend.constexpr import is_constexpr
 from evt.frontend.containers import Container
-from evt.frontend.pytree import Leaf, Structure, as_leaf, flatten
+from evt.frontend.pytree import Leaf, Structure, flatten
 from evt.frontend.static import Identity
 from evt.ir.errors import ArgumentError, Location
 
@@ -52,9 +52,9 @@ class Signature:
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
         if len(args) == self._plain_count and not kwargs:
-            leaves = _plain_leaves(args)
-            if leaves is not None:
-                return Call(self, leaves, self._plain_structure)
+            args, is_flat = _adapt_flat(args)
+            if is_flat:
+                return Call(self, args, self._plain_structure)
         arguments = self._name_arguments(args, kwargs)
         container = self._container(arguments) if self._has_fixed_keywords else self._root
         return Call(self, *flatten(arguments, "", container=container))
@@ -157,24 +157,28 @@ def flatten_results(returned: object) -> tuple[list[Any], Structure]:
 
 def flatten_out(out: object, structure: Structure) -> list[Leaf | None]:
     """The tensor that `out` gives for each result, or None where it leaves one to evt."""
-    if isinstance(structure.tree, int) and find_adapter(type(out)):
-        return [as_leaf(out, structure.root)]
+    if isinstance(structure.tree, int) and ADAPTERS[type(out)]:
+        return [adapt(out, structure.root)]
     leaves, given = flatten(out, structure.root)
     return structure.arrange(given, leaves, is_out=True)
 
 
-def _plain_leaves(args: Sequence[object]) -> list[Leaf] | None:
-    """None unless all are tensors and numbers. Errors are left to the path that knows the names."""
-    leaves = []
+def _adapt_flat(args: Sequence[object]) -> tuple[list[Any], bool]:
+    """Adapt up to the first argument that is no tensor or number, and tell if there was none."""
+    adapted: list[object] = []
     try:
         for argument in args:
-            adapter = find_adapter(type(argument))
-            if adapter is None or type(leaf := adapter(argument)) not in LEAF_TYPES:
-                return None
-            leaves.append(leaf)
+            adapter = ADAPTERS[type(argument)]
+            if adapter is None:
+                break
+            adapted.append(leaf := adapter(argument))
+            if type(leaf) not in LEAF_TYPES:
+                break
+        else:
+            return adapted, True
     except ArgumentError:
-        return None
-    return leaves
+        pass  # `flatten` meets it again, and knows the path.
+    return [*adapted, *args[len(adapted) :]], False
 
 
 def _defaults(function: object) -> tuple[object, object]:
@@ -184,7 +188,7 @@ def _defaults(function: object) -> tuple[object, object]:
 def _callee(function: Any) -> Any:
     """A PyTorch module's parameters are those of its `forward`."""
     module = loaded_type("torch.nn.Module")
-    return function.forward if module and isinstance(function, module) else function
+    return function.forward if module and issubclass(type(function), module) else function
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:

@@ -4,11 +4,12 @@ import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from enum import Enum
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
-from evt.frontend.adapters import claim_type
+from evt.frontend.adapters import TypeTable, claim_type
 from evt.frontend.constexpr import constexpr_fields
 from evt.ir.errors import ArgumentError
 
@@ -53,16 +54,18 @@ def register_pytree_node(
         raise ArgumentError(f"{cls.__name__} is a pytree node already")
     claim_type(cls, None)
     optree.register_pytree_node(cls, flatten, unflatten, namespace=_NAMESPACE)
-    find_container.cache_clear()
+    CONTAINERS.clear()
 
 
-@lru_cache(maxsize=1024)
-def find_container(cls: type) -> Container | None:
+def _find_container(cls: type) -> Container | None:
     import optree
 
+    # These may be written as dataclasses, but each of their values is one thing.
+    if issubclass(cls, Enum) or cls.__module__.startswith(("evt.ir.", "evt.frontend.")):
+        return None
     if cls in (dict, OrderedDict, defaultdict):
         return _mapping(cls)
-    entry = optree.register_pytree_node.get(cls, namespace=_NAMESPACE)  # type: ignore[attr-defined]
+    entry = optree.register_pytree_node.get(cls, namespace=_NAMESPACE)
     if entry is not None and entry.kind != optree.PyTreeKind.NONE:
         if entry.kind in (optree.PyTreeKind.NAMEDTUPLE, optree.PyTreeKind.STRUCTSEQUENCE):
             return _named_tuple(cls)
@@ -70,6 +73,9 @@ def find_container(cls: type) -> Container | None:
     if dataclasses.is_dataclass(cls):
         return _record(cls, [field.name for field in dataclasses.fields(cls)])
     return _record(cls, []) if issubclass(cls, SimpleNamespace) else None
+
+
+CONTAINERS = TypeTable(_find_container)
 
 
 def _mapping(cls: type) -> Container:

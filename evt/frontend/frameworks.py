@@ -13,9 +13,9 @@ from evt.frontend.tensors import Tensor, dense_strides
 from evt.ir.dtypes import Array, DType, as_dtype
 from evt.ir.errors import ArgumentError
 
-# DLPack's device types, and its name for the legacy default stream.
+# DLPack's device types, and its names for the legacy default stream and for none.
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_CUDA_HOST, _DLPACK_CUDA_MANAGED = 1, 2, 3, 13
-_DLPACK_DEFAULT_STREAM = 1
+_DLPACK_DEFAULT_STREAM, _DLPACK_NO_STREAM = 1, -1
 
 
 @cache
@@ -53,7 +53,7 @@ def from_torch(tensor: Any) -> Tensor:
         raise ArgumentError("the tensor is negated lazily; pass its .resolve_neg()")
     try:
         shape, strides = tuple(tensor.shape), tensor.stride()
-        is_plain = _keeps_own_memory(type(tensor))
+        is_plain = _keeps_own_memory(tensor.__class__)
         address = tensor.data_ptr() if is_plain else _torch_stand_in_address(tensor)
     except RuntimeError as error:
         raise ArgumentError(f"evt needs a dense tensor with memory of its own ({error})") from None
@@ -61,6 +61,8 @@ def from_torch(tensor: Any) -> Tensor:
         device = tensor.get_device()
     else:
         device, address = None, 0 if tensor.is_meta else address
+    if not address and is_plain and not tensor.is_meta and tensor.numel():
+        raise ArgumentError("the tensor has no memory; pass its .clone()")
     dtype = _element_type(tensor.dtype)
     return Tensor(dtype, shape, strides, address, device, "torch", tensor, _torch_to_host)
 
@@ -86,7 +88,7 @@ def _torch_stand_in_address(tensor: Any) -> int:
 def _torch_to_host(tensor: Any) -> Array:
     import torch
 
-    if tensor.is_meta or not _keeps_own_memory(type(tensor)):
+    if tensor.is_meta or not _keeps_own_memory(tensor.__class__):
         raise ArgumentError("a fake or meta tensor has no values")
     dtype = _element_type(tensor.dtype)
     # PyTorch exports neither bf16 nor FP8 to NumPy, so the bits travel as integers.
@@ -122,12 +124,13 @@ def from_dlpack(array: Any) -> Tensor:
     is_on_gpu = kind in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
     if not is_on_gpu and kind not in (_DLPACK_CPU, _DLPACK_CUDA_HOST):
         raise ArgumentError(f"DLPack device type {int(kind)} is neither CUDA nor the host")
+    stream = _DLPACK_DEFAULT_STREAM if is_on_gpu else _DLPACK_NO_STREAM
     try:
-        view = StridedMemoryView.from_dlpack(array, stream_ptr=_DLPACK_DEFAULT_STREAM)
+        view = StridedMemoryView.from_dlpack(array, stream_ptr=stream)
         dtype = _element_type(view.dtype)
     except (BufferError, TypeError) as error:
         raise ArgumentError(
-            f"cannot read the tensor through DLPack ({error}); pass it as a PyTorch, JAX or CuPy one"
+            f"cannot read the tensor through DLPack ({error}); pass one of PyTorch, JAX or CuPy"
         ) from None
     strides = view.strides or dense_strides(view.shape)
 

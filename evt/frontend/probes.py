@@ -1,7 +1,9 @@
 """Finds the places outside a traced function from which it may have read."""
 
 import gc
+import os
 import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -31,6 +33,7 @@ Probe = tuple[Callable[[], Any], Any]
 
 # Of a larger array, each call would spend more on the comparison than on the kernel.
 MAX_ARRAY_BYTES = 1 << 20
+_MAX_TORCH_ELEMENTS = 64
 
 _ABSENT = object()
 _ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes, object, CodeType})
@@ -81,6 +84,8 @@ class _Search:
 
     def run(self, roots: Iterable[object]) -> list[Probe]:
         self._pending += [*roots, *self._recorder.user_receivers.values()]
+        if id(os.environ) in self._recorder.library_methods:
+            self._pending.append(os.environ)  # `os.getenv` reads it unnamed.
         for code, namespace in self._recorder.user_code.values():
             self._visit_globals(code, namespace)
         self._drain()
@@ -102,8 +107,8 @@ class _Search:
         hidden = [code for code in self._ran.values() if id(code) not in known]
         # Only a closure is worth a search of the whole heap.
         closures = [code for code in hidden if set(code.co_freevars) - {"__class__"}]
-        written = [code for code in closures if code.co_name != "__init__"]
-        return [x for x in gc.get_referrers(*written) if type(x) is FunctionType] if written else []
+        holders = gc.get_referrers(*closures) if closures else []
+        return [holder for holder in holders if type(holder) is FunctionType]
 
     def _probe(self, read: Callable[[], Any]) -> None:
         value = read()
@@ -171,7 +176,8 @@ class _Search:
         if issubclass(cls, list | set | deque | bytearray):
             self._probe(partial(tuple, value))
         elif issubclass(cls, dict | MappingProxyType):
-            self._probe(lambda: (*value.keys(), *value.values()))
+            values = dict.values if issubclass(cls, dict) else cls.values
+            self._probe(lambda: (*value, *values(value)))
         elif issubclass(cls, np.ndarray):
             self._probe(partial(_array_contents, value))
         elif issubclass(cls, self._torch_tensor):
@@ -182,15 +188,16 @@ class _Search:
             self._probe(value)
 
     def _visit_instance(self, value: Any) -> None:
-        try:
-            own = object.__getattribute__(value, "__dict__")
-        except AttributeError:
-            own = {}
+        cls = type(value)
+        own = vars(value) if cls.__dictoffset__ or issubclass(cls, threading.local) else {}
+        if not self._names.isdisjoint(own):
+            # The namespace itself may be replaced, or be another in another thread.
+            self._probes.append((partial(vars, value), own))
         namespaces = [own]
-        if issubclass(type(value), self._torch_module):
+        if issubclass(cls, self._torch_module):
             namespaces += [own[name] for name in _TORCH_MODULE_NAMESPACES if name in own]
         self._pending.append(own.get("__wrapped__"))
-        self._visit_attributes(value, [(x, x) for x in namespaces] + _class_namespaces(type(value)))
+        self._visit_attributes(value, [(x, x) for x in namespaces] + _class_namespaces(cls))
 
     def _visit_attributes(self, value: object, namespaces: list[tuple[Any, Any]]) -> None:
         """`namespaces` are in the order of look-up, each after the object that stands for it."""
@@ -207,12 +214,17 @@ class _Search:
         later: set[str] = set()
         for owner, namespace in reversed(namespaces):
             present = names & namespace.keys()
+            if isinstance(owner, type):  # After `__call__ = method`, it runs under another name.
+                present |= {name for name, member in namespace.items() if self._has_run(member)}
             later |= present
             for name in later:
                 self._probe_entry(owner, namespace, name)
             for name in present:
                 if type(namespace[name]) is MemberDescriptorType and cls is not value:
                     self._probe(partial(getattr, value, name, _ABSENT))
+
+    def _has_run(self, member: object) -> bool:
+        return type(member) is FunctionType and id(member.__code__) in self._ran
 
     def _library_names(self, value: object) -> set[str]:
         """What a library's methods read of their `self`, like `nn.LeakyReLU`'s of its slope."""
@@ -226,7 +238,11 @@ class _Search:
 
 
 def _is_users(owner: Any) -> bool:
-    return origin(owner.__module__ if isinstance(owner, type) else owner.__name__) is Origin.USER
+    if not isinstance(owner, type):
+        return origin(owner.__name__) is Origin.USER
+    # A class that `exec` makes in a nameless namespace claims to be built in.
+    is_nameless = owner.__module__ == "builtins" and "__module__" in vars(owner)
+    return is_nameless or origin(owner.__module__) is Origin.USER
 
 
 def _class_namespaces(cls: type) -> list[tuple[Any, Any]]:
@@ -248,7 +264,10 @@ def _array_contents(array: Any) -> tuple[object, ...]:
 
 
 def _torch_contents(tensor: Any) -> tuple[object, ...]:
-    # Reading values on a device would wait for it, so there the count of writes has to do.
-    if tensor.is_cpu and tensor.numel() <= 64 and type(tensor).__name__ in ("Tensor", "Parameter"):
-        return (repr(tensor.tolist()), tensor.dtype)
+    import torch
+
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+    if is_plain and tensor.is_cpu and tensor.numel() <= _MAX_TORCH_ELEMENTS:
+        return repr(tensor.tolist()), tensor.dtype
+    # Reading values on a device would wait for it, so the count of writes has to do.
     return tuple(tensor.shape), tensor.dtype, None if tensor.is_inference() else tensor._version

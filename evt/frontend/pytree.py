@@ -3,17 +3,14 @@
 from collections.abc import Hashable
 from typing import Any
 
-from evt.frontend.adapters import LEAF_TYPES, find_adapter
-from evt.frontend.containers import Container, find_container, register_pytree_node
-from evt.frontend.static import is_static_type, static_key
+from evt.frontend.adapters import ADAPTERS, LEAF_TYPES, MAX_DEPTH
+from evt.frontend.containers import CONTAINERS, Container, register_pytree_node
+from evt.frontend.static import IS_STATIC, static_key
 from evt.frontend.structure import Branch, Fixed, Structure, Tree
 from evt.frontend.tensors import Leaf
 from evt.ir.errors import ArgumentError
 
-__all__ = ["Leaf", "Structure", "as_leaf", "flatten", "register_pytree_node"]
-
-# Well within Python's own limit on recursion.
-MAX_DEPTH = 100
+__all__ = ["Leaf", "Structure", "flatten", "register_pytree_node"]
 
 _NONE = Fixed(None, static_key(None))
 
@@ -37,21 +34,6 @@ def flatten(
     return flattener.leaves, Structure(root, top, tuple(flattener.key))
 
 
-def as_leaf(value: object, path: str) -> Leaf:
-    """Adapt a value that must be one tensor, spec or number."""
-    adapter = find_adapter(type(value))
-    try:
-        adapted = value if adapter is None else adapter(value)
-    except ArgumentError as error:
-        raise ArgumentError(f"{path}: {error.message}", error.location) from None
-    if type(adapted) not in LEAF_TYPES:
-        leaves, structure = flatten(adapted, path)
-        if not isinstance(structure.tree, int):
-            raise ArgumentError(f"{path}: expected a tensor, got a {type(adapted).__name__}")
-        (adapted,) = leaves
-    return adapted  # type: ignore[return-value]
-
-
 class _Flattener:
     __slots__ = ("_adapt", "_open", "key", "leaves", "trail")
 
@@ -64,7 +46,7 @@ class _Flattener:
 
     def visit(self, value: object) -> Tree:
         cls = type(value)
-        if self._adapt and (adapter := find_adapter(cls)):
+        if self._adapt and (adapter := ADAPTERS[cls]):
             adapted = adapter(value)
             if type(adapted) in LEAF_TYPES:
                 return self._leaf(adapted)
@@ -72,9 +54,9 @@ class _Flattener:
             tree = self.visit(adapted)
             self._open.pop()
             return tree
-        if value is not None and (container := find_container(cls)):
+        if value is not None and (container := CONTAINERS[cls]):
             return self.enter(value, container)
-        if is_static_type(cls):
+        if IS_STATIC[cls]:
             return self._fix(value)
         if self._adapt:
             raise ArgumentError(

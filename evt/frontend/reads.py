@@ -1,6 +1,7 @@
 """The names that a piece of code can read, from its bytecode."""
 
 import dis
+import re
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
@@ -8,6 +9,9 @@ from typing import NamedTuple
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT"}
+_CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+# What follows `getattr` in `getattr(x.y, "name", default)`.
+_LITERAL_GETATTR = re.compile(r"LOAD_\w+ (LOAD_ATTR )*LOAD_CONST (LOAD_(?!ATTR)\w+ )?(PRE)?CALL")
 
 
 class Reads(NamedTuple):
@@ -21,29 +25,32 @@ class Reads(NamedTuple):
 def find_reads(code: CodeType) -> Reads:
     instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
     names: set[str] = set()
+    cells: set[str] = set()
     attributes: set[str] = set()
     modules: set[str] = set()
-    cells = set(code.co_freevars)
-    read_cells: set[str] = set()
+    loads = {
+        **dict.fromkeys(_GLOBAL_LOADS, names),
+        **dict.fromkeys(_CELL_LOADS, cells),
+        **dict.fromkeys(_ATTRIBUTE_LOADS, attributes),
+        "IMPORT_NAME": modules,
+    }
     for index, instruction in enumerate(instructions):
-        operation, name = instruction.opname, instruction.argval
-        if operation == "IMPORT_NAME":
-            modules.add(name)
-        elif operation == "LOAD_CONST":
+        name = instruction.argval
+        if instruction.opname == "LOAD_CONST":
             constants = name if isinstance(name, tuple) else (name,)
             attributes.update(text for text in constants if isinstance(text, str))
-        elif operation in _GLOBAL_LOADS or operation in _ATTRIBUTE_LOADS or "DEREF" in operation:
-            if operation.startswith("STORE") or _is_tally(
-                name, instructions[index + 1 : index + 5]
-            ):
-                continue
-            is_global, is_attribute = operation in _GLOBAL_LOADS, operation in _ATTRIBUTE_LOADS
-            (names if is_global else attributes if is_attribute else read_cells).add(name)
-    # Inner functions read the same cells, and may hand them on.
+        elif instruction.opname in loads:
+            following = instructions[index + 1 : index + 9]
+            if name == "getattr" and _LITERAL_GETATTR.match(" ".join(x.opname for x in following)):
+                name = "hasattr"  # It reaches no further than that.
+            if not _is_tally(name, following[:4]):
+                loads[instruction.opname].add(name)
+    # Inner functions may outlive this call with its cells.
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            read_cells |= find_reads(inner).cells
-    return Reads(*map(frozenset, (names, cells & read_cells, attributes, modules)))
+            cells |= find_reads(inner).cells
+    cells.intersection_update(code.co_freevars)
+    return Reads(*map(frozenset, (names, cells, attributes, modules)))
 
 
 def _is_tally(name: str, following: list[dis.Instruction]) -> bool:

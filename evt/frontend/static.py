@@ -3,15 +3,16 @@
 import dataclasses
 from collections.abc import Hashable
 from enum import Enum
-from functools import lru_cache
 from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
-from evt.frontend.adapters import is_tensor_type, loaded_type
+from evt.frontend.adapters import TypeTable, loaded_type
+from evt.frontend.tensors import Tensor
 from evt.ir.dtypes import DType
 from evt.ir.errors import ArgumentError
+from evt.ir.spec import Spec
 
 _STATIC_TYPES = (NoneType, EllipsisType, str, bytes, Enum, DType, np.dtype)
 _EXACT_TYPES = frozenset({NoneType, bool, int, str, bytes, type, DType})
@@ -31,12 +32,17 @@ class Identity:
     def __hash__(self) -> int:
         return id(self.value)
 
+    def __repr__(self) -> str:
+        return object.__repr__(self.value)
 
-@lru_cache(maxsize=1024)
-def is_static_type(cls: type) -> bool:
+
+def _is_static(cls: type) -> bool:
     """Whether its values are fixed without an annotation. Types and functions are callable."""
     is_callable = any("__call__" in vars(base) for base in cls.__mro__)
     return is_callable or issubclass(cls, _STATIC_TYPES) or cls is loaded_type("torch.dtype")
+
+
+IS_STATIC = TypeTable(_is_static)
 
 
 def static_key(value: Any, *, may_copy: bool = False) -> Hashable:
@@ -44,7 +50,7 @@ def static_key(value: Any, *, may_copy: bool = False) -> Hashable:
 
     With `may_copy`, lists and dicts count by their present contents. Otherwise they are refused.
     """
-    cls = type(value)
+    cls: type = type(value)
     if cls in _EXACT_TYPES:
         return cls, value
     if isinstance(value, float):
@@ -53,7 +59,7 @@ def static_key(value: Any, *, may_copy: bool = False) -> Hashable:
         return cls, value.real.hex(), value.imag.hex()
     if isinstance(value, np.generic):
         return cls, value.dtype, value.tobytes()
-    if is_tensor_type(cls):
+    if cls in (Tensor, Spec) or hasattr(cls, "__dlpack__") or hasattr(cls, "__array_ufunc__"):
         raise ArgumentError("a tensor cannot be fixed at trace time; pass it without Constexpr")
     parts = _parts(value, may_copy)
     if parts is not None:

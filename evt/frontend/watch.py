@@ -17,7 +17,7 @@ class Watch:
         self._probes: list[Probe] = []
 
     def is_stale(self) -> bool:
-        for read, then in self._probes:  # noqa: SIM110 (a generator doubles the time)
+        for read, then in self._probes:
             if (now := read()) is not then and not _is_same(now, then):
                 return True
         return False
@@ -47,7 +47,7 @@ def run(thunk: Callable[[], Any], function: object, constants: Iterable[object])
     # Taken afterwards, so that what the function itself has changed does not count.
     watch._probes += find_probes(recorder, [function, *constants])
     if not recorder.is_complete:
-        watch._probes.append((object, None))
+        watch._probes.append((lambda: False, True))  # Always stale.
     return returned
 
 
