@@ -36,8 +36,9 @@ def take_apart(value: Any, outline: list[Any], leaves: list[Any]) -> None:
         outline += ["record", type(value), names]
         children = [getattr(value, name) for name in names]
     elif not callable(value) and _is_known(type(value)):
-        outline += ["record", type(value), tuple(value.__dict__)]
-        children = list(value.__dict__.values())
+        names = tuple(vars(value))
+        outline += ["record", type(value), names]
+        children = [getattr(value, name) for name in names]
     else:
         outline += ["constant", value]
     for child in children:

@@ -19,7 +19,7 @@ from evt.frontend.call import flatten_out
 from evt.frontend.tensors import Tensor
 from evt.ir.dtypes import DType
 from evt.ir.spec import VECTOR_BYTES
-from evt.runtime.frameworks.torch import start
+from evt.runtime.frameworks.torch import allocate_and_start, start
 from evt.runtime.launch import Launch
 
 if TYPE_CHECKING:
@@ -35,7 +35,8 @@ class _Shortcut(NamedTuple):
     launch: Launch
     constants: tuple[int, ...]  # The positions of the numbers that are fixed at trace time.
     defaults: list[Any]  # The operands that the call does not give.
-    # From the call's operands and then `defaults`, those of the launch's inputs.
+    # Puts the call's operands and `defaults` in the launch's order. It leaves out the results if
+    # any has to be allocated.
     arrange: Callable[[list[Any]], tuple[Any, ...]]
 
 
@@ -66,11 +67,12 @@ class Shortcuts:
             return returned
 
         trace, launch, _, defaults, arrange = shortcut
-        operands = [*arrange(operands + defaults)]
-        results = start(
-            launch, operands, (None,) * len(launch.results) if out is None else given, a
-        )
-        return trace.results.unflatten(results) if launch.allocates else out
+        arranged = arrange(operands + defaults)
+        if not launch.allocates:
+            start(launch, arranged, given)
+            return out
+        given = (None,) * len(launch.results) if out is None else given
+        return trace.results.unflatten(allocate_and_start(launch, arranged, given, a))
 
     def _find(
         self,
@@ -105,6 +107,8 @@ class Shortcuts:
                 defaults.append(0 if leaf is None else leaf)
             else:
                 return None
+        if not prepared.launch.allocates:
+            order += range(count, len(values))
         unused = [position for position in range(count) if position not in order]
         constants = tuple(position for position in unused if type(values[position]) in _NUMBERS)
         return _Shortcut(prepared.trace, prepared.launch, constants, defaults, itemgetter(*order))
@@ -120,10 +124,11 @@ def _describe(values: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
         if kind in _TENSORS:
             try:
                 address = value.data_ptr()
-                facts += value.dtype, value.shape, value.stride(), value.device
+                layout = value.dtype, value.shape, value.stride(), address % VECTOR_BYTES
             except RuntimeError:  # It has no plain memory, and the general way says so.
                 return None, []
-            facts += address % VECTOR_BYTES, value.is_neg(), is_recording and value.requires_grad
+            needs_gradient = is_recording and value.requires_grad
+            facts.append((layout, value.get_device(), value.is_neg(), needs_gradient))
             operands.append(address)
             continue
         if kind is float or kind is bool:

@@ -59,8 +59,9 @@ class Layout(NamedTuple):
         return replace(spec, unit_axis=unit_axis, align=align)
 
     def _likelihood_as_unit_axis(self, axis: int) -> tuple[bool, bool, bool, int]:
-        size = self.shape[axis]
-        return self.strides[axis] == 1, size != 1, size == 0, axis
+        """An inner axis of size 0 or 1 lends its stride of 1 to the next."""
+        size, is_unit = self.shape[axis], self.strides[axis] == 1
+        return is_unit, size != 1, is_unit and size == 0, axis
 
 
 def _is_vector_of_rows(spec: Spec, unit_axis: int) -> bool:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ def build_handler(source: str) -> Path:
         "xla_handler",
         {_HANDLER: source},
         ["-cudart=none", "-w", _HANDLER, "-ldl"],
-        include_dirs={Path(jax.ffi.include_dir()): f"jaxlib {jax.lib.__version__}"},
+        include_dirs={Path(jax.ffi.include_dir()): f"jaxlib {version('jaxlib')}"},
         message="building the XLA handler",
     )
 

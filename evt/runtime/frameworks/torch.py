@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
 
 from evt.frontend.tensors import Tensor
 from evt.ir.dtypes import DTYPES
@@ -21,24 +22,31 @@ def is_differentiated(tensor: Any) -> bool:
 
 def run(launch: Launch, inputs: Sequence[Input], out: Sequence[Tensor | None]) -> list[Any]:
     given = [None if tensor is None else tensor.owner for tensor in out]
-    return start(launch, operands_of(inputs), given, array_of(inputs))
+    return allocate_and_start(launch, operands_of(inputs), given, array_of(inputs))
 
 
-def start(launch: Launch, operands: list[Any], out: Sequence[Any], like: Any) -> list[Any]:
+def allocate_and_start(
+    launch: Launch, operands: Sequence[Any], out: Sequence[Any], like: Any
+) -> list[Any]:
     """`operands` holds those of the inputs. A result that is None in `out` is allocated."""
-    results = []
+    results, operands = [], list(operands)
     for (_, layout, _, needs_zeros), tensor in zip(launch.results, out, strict=True):
         if tensor is None:
             allocate = like.new_zeros if needs_zeros else like.new_empty
             tensor = allocate(layout.shape, dtype=TORCH_DTYPES[layout.dtype])
         results.append(tensor)
         operands.append(tensor.data_ptr())
-
-    # The allocator is ordered by stream, so the workspace can be let go once the launch is queued.
-    size = launch.workspace_size
-    workspace = like.new_empty(size, dtype=torch.uint8) if size else None
-    # `torch.cuda.current_stream` would take longer than all the rest of a call.
-    stream = torch._C._cuda_getCurrentRawStream(launch.device)
-    launch.start(operands, 0 if workspace is None else workspace.data_ptr(), stream)
-    torch.autograd.graph.increment_version(results)
+    start(launch, operands, results)
     return results
+
+
+def start(launch: Launch, operands: Sequence[Any], results: Sequence[Any]) -> None:
+    # `torch.cuda.current_stream` would add several microseconds.
+    stream = torch._C._cuda_getCurrentRawStream(launch.device)
+    if launch.workspace_size:
+        # The allocator is ordered by stream, so this can be let go once the launch is queued.
+        workspace = results[0].new_empty(launch.workspace_size, dtype=torch.uint8)
+        launch.start(operands, workspace.data_ptr(), stream)
+    else:
+        launch.start(operands, 0, stream)
+    increment_version(results)
