@@ -1,5 +1,6 @@
 """Whole calls on PyTorch's tensors, with the host standing in for the device."""
 
+import copy
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -298,6 +299,9 @@ def test_a_method_follows_its_instance_and_does_not_keep_it_alive(device):
     assert len(device.builds) == 2
     first.gain = 4.0
     assert same(first.scaled(a, b), 4 * a @ b)
+    twin = copy.deepcopy(first)
+    twin.gain = 5.0
+    assert same(twin.scaled(a, b), 5 * a @ b) and same(first.scaled(a, b), 4 * a @ b)
     reference = weakref.ref(first)
     del first
     gc.collect()

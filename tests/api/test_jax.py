@@ -101,6 +101,14 @@ def test_xla_lays_an_8_bit_weight_out_along_k(device):
     assert device.builds[0][0].graph.product.b.unit_axis == 0
 
 
+def test_vmap_launches_once_for_each_entry(device):
+    fused, x, w = evt.epilogue(lambda acc: acc + 1, name="fused"), whole(3, 5, 8), whole(8, 16)
+    np.testing.assert_array_equal(jax.vmap(lambda x: fused(x, w))(x), x @ w + 1)
+    assert len(device.launches) == 3
+    with pytest.raises(ValueError, match="cannot be differentiated"):
+        jax.grad(lambda x: fused(x, w).sum())(x[0])
+
+
 def test_a_scatter_starts_from_zeros():
     fused = evt.epilogue(lambda acc, rows: evt.scatter(acc, rows, 6), name="fused")
     x, w, rows = whole(2, 8), whole(8, 16), jax.numpy.array([4, 1])
