@@ -46,7 +46,9 @@ def make_stages(
     graph: Graph, in_gemm: Implementations, *, name: str = "kernel", fast_math: bool = True
 ) -> tuple[Context, tuple[Stage, ...]]:
     """The stages, and a context that holds the functors and views that they name."""
-    context = Context(graph, make_interface(graph, name), fast_math, Scope(_FIXED_TYPES, separator=""))
+    context = Context(
+        graph, make_interface(graph, name), fast_math, Scope(_FIXED_TYPES, separator="")
+    )
     return context, tuple(_make_stage(context, root, in_gemm) for root in graph.roots)
 
 

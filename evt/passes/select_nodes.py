@@ -30,7 +30,9 @@ def select_nodes(graph: Graph, target: Target) -> Graph:
         access = next(fitting(action), Access.DIRECT) if node in graph.gemm_nodes else Access.DIRECT
         if room is not None and access in (Access.TILE, Access.BOX):
             row_bytes = columns * node.dtype.size // repeat_width(action.view)
-            access, room = (access, room - row_bytes) if row_bytes <= room else (Access.DIRECT, room)
+            access, room = (
+                (access, room - row_bytes) if row_bytes <= room else (Access.DIRECT, room)
+            )
         chosen[node] = access
 
     replaced: dict[Node, Node] = {}

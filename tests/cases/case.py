@@ -39,6 +39,7 @@ class Case:
     b: object = "bf16[n,k].T"
     grouped: bool = False
     out: object = None
+    scatters: tuple = ()  # The results of which only some rows are written.
     sizes: tuple = RAGGED
     targets: tuple = ("sm80", "sm90", "sm100")
     options: dict = field(default_factory=dict)
@@ -50,7 +51,9 @@ class Case:
 
     def epilogue(self, target):
         config = self.configs.get(target)
-        return evt.epilogue(self.function, name=self.name, target=target, config=config, **self.options)
+        return evt.epilogue(
+            self.function, name=self.name, target=target, config=config, **self.options
+        )
 
     @property
     def specs(self):
@@ -69,7 +72,9 @@ class Case:
     def call(self, function, values, **keywords):
         rest = dict(values)
         a, b = rest.pop("a"), rest.pop("b")
-        return function(a, evt.grouped(b, rest.pop("offsets")) if self.grouped else b, **rest, **keywords)
+        return function(
+            a, evt.grouped(b, rest.pop("offsets")) if self.grouped else b, **rest, **keywords
+        )
 
     def inputs(self, sizes, seed=0):
         rng = np.random.default_rng(seed)

@@ -52,7 +52,13 @@ def shifted(acc, previous, transposed, window):
     causal = evt.iota(acc, 1) <= evt.iota(acc, 0)
     before = evt.pad(previous, (0, 0, 3, 0), 1.5)[:-3]
     left = evt.pad(previous, (8, 0))[:, :-8] + evt.pad(previous, (0, 1))[:, 1:]
-    x = evt.where(causal, acc, -1.0) + before + left + transposed.T + window[:, 5::3][:, : acc.shape[1]]
+    x = (
+        evt.where(causal, acc, -1.0)
+        + before
+        + left
+        + transposed.T
+        + window[:, 5::3][:, : acc.shape[1]]
+    )
     return x, evt.pad(x, (1, 7), -2.0)[::2], x[:, 3:].sum(-1)
 
 
@@ -108,9 +114,12 @@ CASES = [
         configs={"sm90": PINGPONG},
         tolerance=FAST,
     ),
-    Case("swiglu_backward", swiglu_backward, {"pre": "bf16[m,wide]"}, sizes=tuple(
-        row | {"wide": 2 * row["n"]} for row in _PAIRS[:3]
-    )),
+    Case(
+        "swiglu_backward",
+        swiglu_backward,
+        {"pre": "bf16[m,wide]"},
+        sizes=tuple(row | {"wide": 2 * row["n"]} for row in _PAIRS[:3]),
+    ),
     Case(
         "rope_by_head",
         rope_by_head,
@@ -129,6 +138,7 @@ CASES = [
         qkv_to_cache,
         {"cos": "f32[p,32]", "sin": "f32[p,32]", "positions": "i64[m]", "slots": "i32[m]"},
         sizes=sizes((1, 392, 64), (129, 504, 72), (2900, 1000, 64), p=2900),
+        scatters=(1,),
         data={"positions": _indices(2900), "slots": _indices(3000)},
     ),
     Case(
