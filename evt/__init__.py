@@ -1,6 +1,10 @@
 """A compiler from Python functions to fused CUTLASS GEMM epilogues."""
 
+import importlib as _importlib
+import typing as _typing
+
 from evt.api.epilogue import Epilogue, epilogue
+from evt.api.interleave import interleave
 from evt.api.kernel import Kernel
 from evt.backend.config import Config
 from evt.frontend.adapters import register_adapter
@@ -78,6 +82,7 @@ __all__ = [
     "i8",
     "i32",
     "i64",
+    "interleave",
     "iota",
     "leaky_relu",
     "log",
@@ -104,3 +109,13 @@ __all__ = [
     "u8",
     "where",
 ]
+
+# The recipes are written in the names above, so they load when they are first used.
+if _typing.TYPE_CHECKING:
+    from evt import recipes as recipes
+else:
+
+    def __getattr__(name):
+        if name != "recipes":
+            raise AttributeError(f"module 'evt' has no attribute {name!r}")
+        return _importlib.import_module("evt.recipes")
