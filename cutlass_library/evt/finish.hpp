@@ -12,15 +12,6 @@ namespace evt {
 // In a block, x runs over the points of the domain, and y over slices of each one's partials.
 constexpr int kFinishThreads = 256;
 
-// One point for each thread.
-struct PointTiling {
-  static constexpr int kRows = 1, kColumns = 1, kRun = 1, kLanesPerRow = 1;
-  static constexpr int kRowSlots = 1, kColumnSlots = 1;
-  CUTLASS_HOST_DEVICE static constexpr int index(int, int) { return 0; }
-  CUTLASS_HOST_DEVICE static constexpr int row_offset(int) { return 0; }
-  CUTLASS_HOST_DEVICE static constexpr int column_offset(int) { return 0; }
-};
-
 // Combines the partials along the given axes. Only the threads of slice 0 get the result.
 template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns>
 struct Finish : Op {

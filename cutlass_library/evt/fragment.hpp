@@ -32,6 +32,15 @@ struct Site {
   int tile_column;
 };
 
+// One point for each thread.
+struct PointTiling {
+  static constexpr int kRows = 1, kColumns = 1, kRun = 1, kLanesPerRow = 1;
+  static constexpr int kRowSlots = 1, kColumnSlots = 1;
+  CUTLASS_HOST_DEVICE static constexpr int index(int, int) { return 0; }
+  CUTLASS_HOST_DEVICE static constexpr int row_offset(int) { return 0; }
+  CUTLASS_HOST_DEVICE static constexpr int column_offset(int) { return 0; }
+};
+
 template <class T, class Tiling>
 using Fragment = cutlass::Array<T, Tiling::kRows * Tiling::kColumns>;
 

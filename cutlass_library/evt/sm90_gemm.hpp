@@ -111,8 +111,9 @@ __global__ __launch_bounds__(Kernel::MaxThreadsPerBlock, 1) void gemm_kernel(
 #endif
 }
 
-// Clusters walk down panels `kPanel` wide, along m or, with `kAlongN`, along n.
-template <class Tiling, class Mainloop, class Epilogue, int kPanel, bool kAlongN>
+// Clusters walk down panels `kPanel` wide, along the axis `kRaster`: 'm', 'n', or else the shorter,
+// whose operand has the best chance to stay in L2 from one panel to the next.
+template <class Tiling, class Mainloop, class Epilogue, int kPanel, char kRaster = 0>
 struct Gemm {
   using Kernel = cutlass::gemm::kernel::GemmUniversal<
       cute::Shape<int, int, int, int>, typename Mainloop::Collective, typename Epilogue::Collective,
@@ -151,7 +152,9 @@ struct Gemm {
     set_operands(args.mainloop, problem);
     args.epilogue = epilogue;
     args.hw_info.sm_count = clusters;  // Unused, but CUTLASS would ask the driver for it.
-    args.scheduler = {{{problem.m, problem.n}, problem.offsets}, problem.l, kPanel, kAlongN};
+    int const rows = Tiling::kIsGrouped ? problem.m / problem.l : problem.m;
+    bool const along_n = kRaster ? kRaster == 'n' : problem.n < rows;
+    args.scheduler = {{{problem.m, problem.n}, problem.offsets}, problem.l, kPanel, along_n};
     return launch_kernel(gemm_kernel<Kernel>, grid, stream,
                          Kernel::to_underlying_arguments(args, nullptr));
   }

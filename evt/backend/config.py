@@ -28,7 +28,7 @@ class Config:
     # SM90.
     schedule: str | None = None
     load_stages: int | None = None  # Buffers for each loaded tile.
-    raster: str | None = None  # The axis along which blocks follow each other,
+    raster: str | None = None  # The axis along which blocks follow each other (None: the shorter),
     panel: int | None = None  # and how many clusters abreast.
 
     # SM80 and SM89.

@@ -28,7 +28,7 @@ def _complete(workload: Workload, given: Config) -> Config:
         cluster=given.cluster or (1, 1),
         subtile_columns=given.subtile_columns or _subtile_columns(workload, columns),
         schedule=given.schedule or ("cooperative" if is_cooperative else "pingpong"),
-        raster=given.raster or "m",
+        raster=given.raster,
         panel=given.panel or 8,
     )
     assert config.cluster and config.subtile_columns
