@@ -4,7 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from evt.runtime.launch import Launch, Result
 from evt.runtime.layout import Layout
 
 if TYPE_CHECKING:
+    from evt.api.autograd import Autograd
     from evt.api.shortcuts import Shortcuts
 
 
@@ -100,6 +101,12 @@ class Launchable(ABC):
 
         return Shortcuts(self)
 
+    @cached_property
+    def _autograd(self) -> "Autograd":
+        from evt.api.autograd import Autograd
+
+        return Autograd(self)
+
     def _run(self, inputs: Inputs, out: Any) -> tuple[Any, Prepared | None]:
         """What the call returns, and the launch, if that was all that it did."""
         leaves: Sequence[Any] = inputs.leaves
@@ -121,13 +128,11 @@ class Launchable(ABC):
         is_complete = all(leaf is not None for leaf in given)
         return out if is_complete else prepared.trace.results.unflatten(results), prepared
 
-    def _run_with_gradient(self, inputs: Inputs, out: Any) -> NoReturn:
-        """Every call that autograd would have to record comes here."""
-        name = next((name for name, leaf in inputs.named() if needs_gradient([leaf])), "out")
-        raise ArgumentError(
-            f"`{name}` requires grad, but this call would record no gradient; call it under "
-            f"`torch.no_grad()`, or pass `{name}.detach()`"
-        )
+    def _run_with_gradient(self, inputs: Inputs, out: Any) -> Any:
+        """Every eager call that autograd has to record comes here."""
+        _refuse_specs(inputs.named())
+        _common_device(inputs.named())
+        return self._autograd.call(inputs, out)
 
     def _prepare(self, inputs: Inputs, out: Any) -> Prepared:
         _refuse_specs(inputs.named())

@@ -9,15 +9,19 @@ import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch._dynamo.comptime import comptime
 
+from evt.api.autograd import Runtime, Size, record
+from evt.api.derived import Derived
 from evt.api.inputs import Inputs, Leaf, shape_of
 from evt.api.launchable import Launchable, needs_gradient
 from evt.api.layouts import check_result
 from evt.api.outline import put_together, take_apart
+from evt.api.stages import Trace
 from evt.frontend.call import flatten_out
 from evt.frontend.pytree import Structure
 from evt.frontend.tensors import Tensor
@@ -45,6 +49,8 @@ class _ResultOutlines:
 
 
 _sites: list[_Site] = []
+# These keep their kernels alive, since no guard knows of them.
+_derived_sites: dict[Derived, int] = {}
 _result_outlines = _ResultOutlines()
 
 
@@ -100,21 +106,62 @@ def _add_to_graph(index: int, leaves: list[Any], out_leaves: list[Any]) -> list[
     _set_results(index, trace.results)
     out = put_together(iter(site.out), iter(out_leaves))
     given = flatten_out(out, trace.results)
+    derivative = None
     if needs_gradient((*inputs.leaves, *given)):
-        owner._run_with_gradient(inputs, out)
-
-    sizes = _symbolic_sizes(graph, inputs)
-    results = []
-    for position, (parameter, leaf) in enumerate(zip(trace.named_results, given, strict=True)):
+        derivative, _ = owner._autograd.prepare(examples, out)
+    for parameter, leaf in zip(trace.named_results, given, strict=True):
         if leaf is not None:
             check_result(parameter, _with_example_sizes(leaf), example_sizes)
-        like = inputs.a.owner
+
+    size = partial(_evaluate, sizes=_symbolic_sizes(graph, inputs))
+    launch = partial(_add_launch, index, trace, size, inputs.a.owner, leaves, given)
+    if derivative is None:
+        return launch()
+    runtime = Runtime(size, partial(_add_derived_launch, size))
+    return record(derivative, runtime, launch, _operands(site, inputs, leaves))
+
+
+def _add_launch(
+    site: int, trace: Trace, size: Size, like: Any, leaves: Sequence[Any], given: Sequence[Leaf]
+) -> list[Any]:
+    results = []
+    for position, (parameter, leaf) in enumerate(zip(trace.named_results, given, strict=True)):
         allocate = like.new_zeros if position in trace.partly_written else like.new_empty
-        shape = [_evaluate(dim, sizes) for dim in parameter.spec.shape]
-        dtype = TORCH_DTYPES[parameter.spec.dtype]
+        shape, dtype = list(map(size, parameter.spec.shape)), TORCH_DTYPES[parameter.spec.dtype]
         results.append(leaf.owner if isinstance(leaf, Tensor) else allocate(shape, dtype=dtype))
-    torch.ops.evt.launch(index, *_sort_leaves(leaves), results)
+    torch.ops.evt.launch(site, *_sort_leaves(leaves), results)
     return results
+
+
+def _add_derived_launch(size: Size, kernel: Derived, leaves: Sequence[Any]) -> list[Any]:
+    """A kernel that only training has, on a, b and its arguments."""
+    if kernel not in _derived_sites:
+        outline: list[Any] = []
+        take_apart((0, 0, [0] * (len(leaves) - 2), {}), outline, [])
+        _sites.append(_Site(weakref.ref(kernel), outline, ()))
+        _sites[-1].results = kernel.trace.results
+        _derived_sites[kernel] = len(_sites) - 1
+    given = [None] * len(kernel.graph.results)
+    return _add_launch(_derived_sites[kernel], kernel.trace, size, leaves[0], leaves, given)
+
+
+def _operands(site: _Site, inputs: Inputs, leaves: Sequence[Any]) -> list[Any]:
+    """a, b and the arguments, with the symbolic numbers for which `inputs` has examples."""
+    operands = [leaf.owner if isinstance(leaf, Tensor) else leaf for leaf in inputs.leaves]
+    owner: Any = site.owner()
+    for position, leaf in enumerate(leaves):
+        if isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool):
+            examples, mark = list(map(_example, leaves)), float(position)
+            examples[position] = mark
+            marked = owner._inputs(*site.unpack(examples)).leaves
+            found = [place for place, x in enumerate(marked) if x is mark]
+            if not found:
+                raise ArgumentError(
+                    "a number that changes between calls goes through an adapter, so the backward "
+                    "pass cannot follow it under `torch.compile`; pass it as a 0-d tensor"
+                )
+            operands = [leaf if place in found else x for place, x in enumerate(operands)]
+    return operands
 
 
 def _launch(

@@ -230,8 +230,7 @@ def test_a_gradient_is_never_dropped_silently():
     (a, b), bias = operands(), torch.nn.Parameter(whole(16))
     with torch.no_grad():
         assert same(fused(a, b, bias), a @ b + bias) and same(fused(a, b, bias), a @ b + bias)
-    with pytest.raises(evt.Error, match="`bias` requires grad"):
-        fused(a, b, bias)
+    assert fused(a, b, bias).requires_grad
     with pytest.raises(evt.Error, match="`out` requires grad"):
         fused(a, b, whole(16), out=whole(5, 16).requires_grad_())
 

@@ -142,5 +142,5 @@ def test_a_method_of_a_module():
     fast, _ = compiled(layer)
     with torch.no_grad():
         assert torch.equal(fast(x), 3 * x @ layer.weight.T)
-    with pytest.raises(Exception, match="`b` requires grad"):
-        fast(x)
+    fast(x).sum().backward()
+    assert torch.equal(layer.weight.grad, 3 * x.sum(0).expand(16, 8))
