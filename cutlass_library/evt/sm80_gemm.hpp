@@ -21,9 +21,11 @@ struct Matrix {
 template <class Kernel>
 __global__ __launch_bounds__(Kernel::kThreadCount) void gemm_kernel(
     __grid_constant__ typename Kernel::Params const params) {
+#ifndef EVT_HOST_ONLY
   extern __shared__ __align__(1024) char shared_memory[];
   await_earlier_kernels();
   Kernel::invoke(params, *reinterpret_cast<typename Kernel::SharedStorage*>(shared_memory));
+#endif
 }
 
 template <class Tiling, class Tree, class A, class B, class Architecture, class Operator,

@@ -102,7 +102,7 @@ struct Epilogue {
 template <class Kernel>
 __global__ __launch_bounds__(Kernel::MaxThreadsPerBlock, 1) void gemm_kernel(
     __grid_constant__ typename Kernel::Params const params) {
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && !defined(EVT_HOST_ONLY)
   extern __shared__ __align__(1024) char shared_memory[];
   await_earlier_kernels();
   Kernel{}(params, shared_memory);
