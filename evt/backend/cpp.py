@@ -35,7 +35,8 @@ def literal(value: float, dtype: DType) -> str:
         return "evt::kNaN"
     if math.isinf(single):
         return "evt::kInf" if single > 0 else "-evt::kInf"
-    return f"{single!s}f"
+    # The fewest digits that give this f32, in a form that no version or option of NumPy changes.
+    return f"{float(np.format_float_scientific(single))!r}f"
 
 
 def size(dim: Dim, holder: str) -> str:

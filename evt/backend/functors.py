@@ -13,6 +13,7 @@ from evt.ir.nodes import Node
 
 # A value with no name of its own is written where it is used, if its text is no longer than this.
 _LONGEST_INLINED = 56
+_UNQUALIFIED_NAME = re.compile(r"(?<![\w:.])[A-Za-z]\w*")
 
 
 class Variable(NamedTuple):
@@ -34,7 +35,10 @@ class Functor:
 
 
 def make_functor(name: str, fused: nodes.Fused, *, fast_math: bool) -> Functor:
-    scope = Scope()
+    order = list(walk(fused.outputs))
+    ops = {node.action.op for node in order if isinstance(node.action, nodes.Pointwise)}
+    # A variable must not hide a function that a user's op calls.
+    scope = Scope(word for op in ops for word in _UNQUALIFIED_NAME.findall(op.cpp))
 
     def variable(node: Node, value: str = "") -> Variable:
         return Variable(
@@ -43,7 +47,6 @@ def make_functor(name: str, fused: nodes.Fused, *, fast_math: bool) -> Functor:
 
     parameters = tuple(map(variable, fused.inputs))
     text = {node: parameter.name for node, parameter in zip(fused.inputs, parameters, strict=True)}
-    order = list(walk(fused.outputs))
     uses = count_uses(order)
     uses.update(fused.outputs)
     statements = []

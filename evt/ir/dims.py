@@ -73,6 +73,8 @@ class Dim:
 
     def divides(self, other: "Dim") -> bool:
         """True only where that holds for all sizes."""
+        if self.constant and other.constant is not None:
+            return other.constant % self.constant == 0
         return self == other or (len(self.terms) == 1 and (other / self).is_whole)
 
     def substitute(self, sizes: "Mapping[str, Dim]") -> "Dim":
@@ -90,6 +92,8 @@ class Dim:
 
     def fraction(self) -> "tuple[Dim, Dim]":
         """A numerator and a denominator that are both whole."""
+        if self.is_whole:
+            return self, ONE
         denominator = ONE
         for term in self.terms:
             ((monomial, coefficient),) = (Dim([term]) * denominator).terms
@@ -113,15 +117,21 @@ class Dim:
     def __add__(self, other: "Dim | int") -> "Dim":
         if not isinstance(other, Dim | int):
             return NotImplemented
-        return Dim(self.terms + Dim.of(other).terms)
+        other = Dim.of(other)
+        if not self.terms or not other.terms:
+            return self if self.terms else other
+        return Dim(self.terms + other.terms)
 
     def __mul__(self, other: "Dim | int") -> "Dim":
         if not isinstance(other, Dim | int):
             return NotImplemented
+        other = Dim.of(other)
+        if not self.terms or other.terms == ONE.terms:
+            return self
+        if not other.terms or self.terms == ONE.terms:
+            return other
         return Dim(
-            (_multiply(left, right), a * b)
-            for left, a in self.terms
-            for right, b in Dim.of(other).terms
+            (_multiply(left, right), a * b) for left, a in self.terms for right, b in other.terms
         )
 
     __radd__ = __add__

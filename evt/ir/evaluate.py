@@ -198,7 +198,8 @@ class _ElementForm(_Evaluator):
                 is_first = self.coordinates["n"] % width == 0 if width > 1 else True
                 where, inside = self._locate(view, operands[1:], np.full(values.shape, is_first))
                 stored = convert(values[inside], node.dtype)
-                self.results[result][where] = stored if where else stored[0]
+                if stored.size:
+                    self.results[result][where] = stored if where else stored[0]
                 return None
             case nodes.Pick(parity):
                 partners = np.minimum(columns // 2 * 2 + parity, len(columns) - 1)

@@ -74,6 +74,11 @@ class Index:
             names |= {atom.name} if isinstance(atom, Var) else atom.dividend.variables
         return frozenset(names)
 
+    @cached_property
+    def size(self) -> int:
+        """How many atoms it has, at all depths."""
+        return sum(1 if isinstance(x, Var) else 1 + x.dividend.size for x, _ in self.terms)
+
     @property
     def symbols(self) -> frozenset[str]:
         names = set(self.offset.symbols)

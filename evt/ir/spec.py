@@ -63,5 +63,5 @@ class Spec:
         transposed = len(axes) > 1 and self.unit_axis == len(axes) - 2 and self.shape[-1] != ONE
         if transposed:
             axes[-2:] = axes[:-3:-1]
-        default = "" if self.default is None else f" or {self.default:g}"
+        default = "" if self.default is None else f" or {self.default!r}".removesuffix(".0")
         return f"{self.dtype}{format_shape(axes)}{'.T' if transposed else ''}{default}"

@@ -1,6 +1,8 @@
 """How a view looks from inside a tile: as a plain matrix, as TMA boxes, or as runs of columns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from evt.ir import nodes
 from evt.ir.dims import ONE, Dim
@@ -39,30 +41,46 @@ def column_in_run(length: int) -> Index:
     return Index.of(Var(COLUMN, Dim.of(length)))
 
 
-def in_runs(view: View, length: int, *, n_is_multiple: bool = False) -> View:
-    """The view with n cut into aligned runs, so that `COLUMN` is a point's place in its run."""
-    sizes = {"n": Dim.of("n") * length} if n_is_multiple else {}
+def in_runs(view: View, length: int, n_factor: int = 1) -> View:
+    """The view with n cut into aligned runs, so that `COLUMN` is a point's place in its run.
+
+    The product's width is taken to be a multiple of `n_factor`.
+    """
+    sizes = {"n": Dim.of("n") * n_factor} if n_factor > 1 else {}
     return view.substitute({"n": _COLUMN_BLOCK * length + column_in_run(length)}, sizes)
+
+
+def cuts_runs(bounds: Iterable[Bound], length: int) -> bool:
+    """Whether these bounds of `in_runs` may hold in one part of a run and not in another."""
+    return any(
+        COLUMN in (index // length if Dim.of(length).divides(limit) else index).variables
+        for index, limit in bounds
+    )
+
+
+def steady_run(view: View, longest: int) -> int:
+    """The longest aligned run, up to `longest` columns, that has a single source element."""
+    length = min(longest, view.lookup_run)
+    while length > 1 and "n" in view.variables and COLUMN in in_runs(view, length).variables:
+        length //= 2
+    return length
 
 
 def repeat_width(view: View) -> int:
     """2 if both columns of every pair have the same source element, and otherwise 1."""
-    return 1 if COLUMN in in_runs(view, 2).variables else 2
+    return steady_run(view, 2)
 
 
 def vector_length(view: View, spec: Spec) -> int:
     """How many neighbouring columns are one aligned run in memory, in or out of bounds as one."""
-    length = spec.alignment
+    length = min(spec.alignment, view.lookup_run)
     while length > 1 and spec.unit_axis is not None:
         runs = in_runs(view, length)
         start = runs.along(spec.unit_axis, runs.coordinates[spec.unit_axis] - column_in_run(length))
         is_aligned = start.coordinates[spec.unit_axis] % length == Index()
-        varying = _varying_bounds(runs, spec)
-        if (
-            is_aligned
-            and COLUMN not in View(view.axes, start.coordinates).variables
-            and not varying
-        ):
+        # The tensor's own edges cut no aligned run, as its unit axis is whole runs long.
+        is_cut = cuts_runs(set(runs.bounds) - _edges(runs, spec), length)
+        if is_aligned and not is_cut and COLUMN not in View((), start.coordinates).variables:
             return length
         length //= 2
     return 1
@@ -83,8 +101,13 @@ def box_of(
     graph: Graph, action: nodes.Load | nodes.Store, columns: int | None = None
 ) -> Box | None:
     """None where TMA cannot move subtiles `columns` wide, by default the narrowest possible."""
+    return _box_of(graph, action, columns or least_subtile_columns(graph))
+
+
+# Each configuration that is weighed asks again.
+@lru_cache(maxsize=256)
+def _box_of(graph: Graph, action: nodes.Load | nodes.Store, columns: int) -> Box | None:
     view, spec, is_store = action.view, graph.spec_of(action), isinstance(action, nodes.Store)
-    columns = columns or least_subtile_columns(graph)
     any_first_row = graph.product.grouped
     rank = sum(extent != ONE for extent in spec.shape)
     is_fixed = not spec.flexible and spec.default is None and view.variables <= set("lmn")
@@ -127,9 +150,3 @@ def box_of(
 def _edges(view: View, spec: Spec) -> set[Bound]:
     """The bounds that say no more than that a coordinate lies inside the tensor."""
     return set(map(Bound, view.coordinates, spec.shape))
-
-
-def _varying_bounds(runs: View, spec: Spec) -> list[Bound]:
-    # The tensor's own edges cut no aligned run, as its unit axis is whole runs long.
-    edges = _edges(runs, spec)
-    return [x for x in runs.bounds if x not in edges and COLUMN in x.coordinate.variables]

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from evt.ir import nodes
-from evt.ir.dims import ONE
+from evt.ir.dims import ONE, Dim, Guard
 from evt.ir.errors import PassError
 from evt.ir.graph import Graph, walk
 from evt.ir.nodes import Action, Node
+from evt.ir.sizes import PRODUCT_SIZES
 
 # The least and the most operands of each action.
 _ANY = 1 << 30
@@ -54,12 +55,18 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
             yield f"uses {operand.action}, which has no value"
 
     match action:
+        case nodes.Scalar(index) | nodes.Argument(index) | nodes.Load(index) if (
+            not 0 <= index < len(graph.arguments)
+        ):
+            yield "names no parameter"
+        case nodes.Output(index) | nodes.Store(index) if not 0 <= index < len(graph.results):
+            yield "names no parameter"
         case nodes.Pointwise(op):
             if len(operands) != op.arity:
                 yield f"takes {op.arity} operands, not {len(operands)}"
             if node.dtype is not op.result_type([operand.dtype for operand in operands]):
                 yield f"does not give {node.dtype}"
-            if not graph.bindings and not all(_broadcasts(x, node) for x in operands):
+            if not all(_broadcasts(x, node) for x in operands) and _has_final_sizes(graph):
                 yield "has an operand that does not broadcast to its shape"
         case nodes.Load(argument, view):
             spec = graph.arguments[argument].spec
@@ -80,6 +87,12 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
             yield "needs a fused operand"
         case _ if isinstance(action, _KEEP_TYPE) and node.dtype is not operands[0].dtype:
             yield "changes its operand's type"
+
+
+def _has_final_sizes(graph: Graph) -> bool:
+    """Whether sizes that are equal are written alike. `m * n` may be known only to equal 4096."""
+    resolved = {Guard(Dim.of(name), "==", getattr(graph.product, name)) for name in PRODUCT_SIZES}
+    return not graph.bindings and all(x.relation != "==" or x in resolved for x in graph.guards)
 
 
 def _broadcasts(operand: Node, node: Node) -> bool:

@@ -8,6 +8,7 @@ import pycute
 
 from evt.ir.dims import ONE, ZERO, Dim, Shape, format_shape, volume
 from evt.ir.index import Index, Var
+from evt.ir.spec import VECTOR_BYTES
 
 
 class Bound(NamedTuple):
@@ -27,6 +28,8 @@ class View:
     axes: tuple[Var, ...]
     coordinates: tuple[Index, ...]
     bounds: tuple[Bound, ...] = ()
+    # Looked-up coordinates are the same throughout each aligned run of this many columns.
+    lookup_run: int = VECTOR_BYTES
 
     @classmethod
     def identity(cls, shape: Shape) -> "View":

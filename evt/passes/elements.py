@@ -5,21 +5,23 @@ arrives at the arguments, and becomes the view of their loads.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evt.ir import nodes
 from evt.ir.dims import ONE, Dim
 from evt.ir.dtypes import DType, boolean, i32, i64
 from evt.ir.errors import FusionError
-from evt.ir.graph import MAX_NODES
+from evt.ir.graph import MAX_NODES, walk
 from evt.ir.index import Index, Var
 from evt.ir.nodes import Node
 from evt.ir.ops import OPS
+from evt.ir.tiling import steady_run
 from evt.ir.views import Bound, View
 from evt.passes.propagate import cast
 
 # Asks for elements of operands, and is sent them, so that long chains need no recursion.
 _Steps = Generator[tuple[Node, View], Node, Node]
+_MAX_ATOMS = 200
 
 
 def element(like: Node, action: nodes.Action, *operands: Node, name: str | None = None) -> Node:
@@ -41,6 +43,16 @@ def select(condition: Node, chosen: Node, other: Node) -> Node:
     return cast(apply("where", condition, chosen, other), chosen.dtype)
 
 
+def check_size(node: Node, view: View) -> None:
+    """Each reshape that follows a permutation can double the size of a view."""
+    indices = (*view.coordinates, *(bound.coordinate for bound in view.bounds))
+    if sum(index.size for index in indices) > _MAX_ATOMS:
+        raise FusionError(
+            "these views are too intricate to fold into an address; do some of them outside",
+            node.location,
+        )
+
+
 class Elements:
     def __init__(self) -> None:
         self._known: dict[tuple[Node, View], Node] = {}
@@ -60,6 +72,7 @@ class Elements:
                 answer = self._known[request] = finished.value
                 stack.pop()
                 continue
+            check_size(*needed)
             answer = self._known.get(needed)
             if answer is None:
                 stack.append((needed, self._steps(*needed)))
@@ -76,8 +89,16 @@ class Elements:
         """The view with its lookups as `i0`, `i1`, ..., and the operands that those stand for."""
         variables = view.variables
         used = {var.name: node for node, var in self._lookups.items() if var.name in variables}
+        if not used:
+            return view, ()
         renamed = {name: Index.of(Var(f"i{j}", None)) for j, name in enumerate(used)}
-        return view.substitute(renamed) if used else view, tuple(used.values())
+        run = view.lookup_run
+        for source in walk(used.values(), enter=lambda x: not isinstance(x.action, nodes.Load)):
+            if isinstance(source.action, nodes.Load):
+                run = steady_run(source.action.view, run)
+            elif source.action == nodes.Coordinate("n"):
+                run = 1
+        return replace(view.substitute(renamed), lookup_run=run), tuple(used.values())
 
     def value(self, index: Index) -> Node:
         """An integer expression as nodes."""

@@ -10,18 +10,21 @@ from dataclasses import replace
 from itertools import permutations
 
 from evt.ir import nodes
-from evt.ir.dims import ONE, Dim, Shape, format_shape, volume
+from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
 from evt.ir.dtypes import Kind, i32
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, walk
 from evt.ir.index import Index
 from evt.ir.nodes import Node
 from evt.ir.reducers import AMAX
+from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.target import Target
 from evt.ir.views import Bound, View
-from evt.passes.elements import Elements, element
+from evt.passes.elements import Elements, check_size, element
 from evt.passes.pieces import Piece, Placer
 from evt.passes.propagate import cast
+
+_MAX_PIECES = 128
 
 _FEEDBACK = (
     "a reduction over whole rows or columns cannot feed back into the tile, since other tiles "
@@ -58,9 +61,10 @@ class _Folder:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.product = graph.product
         self.elements = Elements()
-        self.placer = Placer(graph.product, self.elements, target.widest_group)
+        self.placer = Placer(graph, self.elements, target.widest_group)
         self.pieces: dict[Node, list[Piece]] = {}
         self.stores: list[Node] = []
+        self.needed_in_tile = _needed_in_tile(graph)
 
     def visit(self, node: Node) -> None:
         match node.action:
@@ -74,6 +78,14 @@ class _Folder:
             case _ if isinstance(node.action, nodes.Reduce) or self._placed_operands(node):
                 pieces = list(self._place(node))
                 self.pieces[node] = [x for x in pieces if not x.view.is_empty] or pieces[:1]
+                if len(self.pieces[node]) > _MAX_PIECES:
+                    raise FusionError(
+                        f"stacking and padding have cut this value into over {_MAX_PIECES} parts, "
+                        "and each would need a store of its own",
+                        node.location,
+                    )
+                for piece in self.pieces[node]:
+                    check_size(node, piece.view)
 
     def _placed_operands(self, node: Node) -> list[Node]:
         return [operand for operand in node.operands if operand in self.pieces]
@@ -93,8 +105,8 @@ class _Folder:
                     raise FusionError(
                         "reduce the parts of a stacked or padded value one by one", node.location
                     )
-                yield self.placer.reduce(first, node, action)
-            case nodes.Expand() if volume(node.shape) != volume(source.shape):
+                yield self.placer.reduce(first, node, action, node in self.needed_in_tile)
+            case nodes.Expand() if _is_repeated(source, node):
                 raise FusionError(_REPEATED, node.location)
             case nodes.Reshape() | nodes.Expand():
                 inverse = View.reshape(source.shape, node.shape)
@@ -120,8 +132,7 @@ class _Folder:
         placed = self._placed_operands(node)
         if len({piece.domain is None for x in placed for piece in self.pieces[x]}) > 1:
             raise FusionError(_FEEDBACK, node.location)
-        rank = len(node.shape)
-        leaders = [x for x in placed if (ONE,) * (rank - len(x.shape)) + x.shape == node.shape]
+        leaders = [x for x in placed if not _is_repeated(x, node)]
         for leader in leaders:
             joined = [self._join(node, leader, piece) for piece in self.pieces[leader]]
             if all(joined):
@@ -176,14 +187,30 @@ class _Folder:
         fitting = (x[::-1] for x in orders if volume(self._extents(x)) == volume(extents))
         axes = next(exact, None) or next(fitting, None)
         if axes is None:
+            axes = self._broadcast_axes(node.shape)
+        if axes is None:
             raise FusionError(
                 f"a value of shape {format_shape(node.shape)} has no place in a product of shape "
                 f"{format_shape(self.product.shape)}: compute it outside the epilogue",
                 user.location,
             )
-        view = self._axes_view("".join(axes)).then(View.reshape(self._extents(axes), node.shape))
+        lengths = self._extents(axes) if volume(self._extents(axes)) == volume(extents) else extents
+        view = self._axes_view("".join(axes)).then(View.reshape(lengths, node.shape))
         domain = None if len(axes) == len(all_axes) else "".join(sorted(axes))
         return self._beside(node, [Piece(node, view, domain=domain)])
+
+    def _broadcast_axes(self, shape: Shape) -> tuple[str, ...] | None:
+        """Sizes that nothing has tied to the product's are guarded to broadcast against it."""
+        all_axes = self.placer.domain_axes(None)
+        pairs = zip(all_axes[::-1], shape[::-1], strict=False)
+        sizes = {axis: size for axis, size in pairs if size != ONE}
+        axes = tuple(sorted(sizes))
+        guards = [Guard(sizes[x], "==", y) for x, y in zip(axes, self._extents(axes), strict=True)]
+        are_free = (x.is_trivial or x.left.symbol not in (None, *PRODUCT_SIZES) for x in guards)
+        if volume(sizes.values()) != volume(shape) or not all(are_free):
+            return None
+        self.placer.guards += guards
+        return axes
 
     def _extents(self, axes: tuple[str, ...]) -> Shape:
         sizes: dict[str, Dim] = {"l": self.product.l, "m": self.product.m, "n": self.product.n}
@@ -196,9 +223,13 @@ class _Folder:
     def _store(self, output: Node, result: int) -> None:
         (stored,) = output.operands
         is_scatter = isinstance(stored.action, nodes.Scatter)
-        for piece in self._pieces_of(stored.operands[0] if is_scatter else stored, stored):
+        pieces = self._pieces_of(stored.operands[0] if is_scatter else stored, stored)
+        are_apart = _are_slabs(pieces)
+        for piece in pieces:
             view = self._scattered(stored, piece) if is_scatter else piece.view
             view, lookups = self.elements.bind_lookups(view)
+            if not are_apart and piece.domain is None:
+                view = _within_product(view)
             action = nodes.Store(result, view, piece.width, piece.domain)
             self.stores.append(element(output, action, piece.value, *lookups))
 
@@ -209,6 +240,36 @@ class _Folder:
         view, rank = piece.view, len(indices.shape)
         row = self.elements.lookup(self._fetch(indices, piece, view.at(view.coordinates[:rank])))
         return view.at((row, *view.coordinates[rank:])).where(Bound(row, scatter.shape[0]))
+
+
+def _needed_in_tile(graph: Graph) -> set[Node]:
+    """What goes into a value that also sees the product through no reduction."""
+    tiles: set[Node] = set()
+    for node in graph.nodes:
+        if isinstance(node.action, nodes.Accumulator) or not (
+            isinstance(node.action, nodes.Reduce) or tiles.isdisjoint(node.operands)
+        ):
+            tiles.add(node)
+    return set(walk(tiles))
+
+
+def _is_repeated(operand: Node, node: Node) -> bool:
+    """Whether broadcasting to the node's shape adds elements."""
+    return sum(size != ONE for size in operand.shape) < sum(size != ONE for size in node.shape)
+
+
+def _are_slabs(pieces: list[Piece]) -> bool:
+    """Whether no two pieces share a line of the tensor, but along an axis that tells them apart."""
+    return len(pieces) == 1 or any(
+        len(set(positions)) == len(pieces) and not any(x.terms for x in positions)
+        for positions in zip(*(piece.view.coordinates for piece in pieces), strict=True)
+    )
+
+
+def _within_product(view: View) -> View:
+    """Runs and boxes reach past the product's edge, and there they could meet another piece."""
+    edges = (Bound(Index.of(x), x.extent) for x in view.axes[1:] if x.extent is not None)
+    return replace(view, bounds=(*view.bounds, *(x for x in edges if x.coordinate.terms)))
 
 
 def _finished(piece: Piece) -> Node:

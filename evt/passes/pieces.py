@@ -4,17 +4,19 @@ Such an element exists only in the thread that computed it. So a view moves no d
 which element of the tensor each point (l, m, n) is said to hold.
 """
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from evt.ir import nodes
 from evt.ir.dims import ONE, ZERO, Dim, Guard, Shape, volume
-from evt.ir.dtypes import i32
+from evt.ir.dtypes import i32, i64
 from evt.ir.errors import FusionError
-from evt.ir.graph import Product
+from evt.ir.graph import Graph
 from evt.ir.index import Index
 from evt.ir.nodes import Node
 from evt.ir.reducers import AMAX, AMIN, ARGMAX, NOWHERE
-from evt.ir.tiling import COLUMN, column_in_run, in_runs
+from evt.ir.tiling import COLUMN, column_in_run, cuts_runs, in_runs
 from evt.ir.views import Bound, View
 from evt.passes.elements import Elements, constant, element, select
 from evt.passes.propagate import cast
@@ -36,12 +38,19 @@ class Piece:
         return replace(self, view=view.broadcasting(shape))
 
 
+def _is_half(piece: Piece) -> bool:
+    """Whether one thread holds each element twice, as the two columns of a pair."""
+    return piece.width == 2 and piece.domain is None
+
+
 class Placer:
     """Carries pieces through each operation that is not pointwise."""
 
-    def __init__(self, product: Product, elements: Elements, widest_group: int) -> None:
-        self.product, self.elements, self.widest_group = product, elements, widest_group
-        self.column = Index.of(product.axes[2])
+    def __init__(self, graph: Graph, elements: Elements, widest_group: int) -> None:
+        self.product, self.elements = graph.product, elements
+        self.group_widths = [2**power for power in range(1, widest_group.bit_length())]
+        self.column = Index.of(self.product.axes[2])
+        self.n_factor = _known_factor(Dim.of("n"), graph.guards)
         self.guards: list[Guard] = []
 
     def domain_axes(self, domain: str | None) -> str:
@@ -50,9 +59,17 @@ class Placer:
     def slice(self, piece: Piece, node: Node, action: nodes.Slice) -> Piece:
         axis, start, step = action.axis, action.start, action.step
         position, length = piece.view.coordinates[axis], node.shape[axis]
-        takes_half = step == 2 or (length == 1 and node.operands[0].shape[axis] == 2)
-        if takes_half and start.constant is not None and self._pairs_up(piece, axis):
-            pair, parity = divmod(start.constant, 2)
+        extent = node.operands[0].shape[axis]
+        pair, parity = divmod(start.constant or 0, 2)
+        # Both columns of a pair hold what is picked from it, so both have to exist.
+        has_partners = Guard(extent, ">=", (length + pair) * 2)
+        takes_half = (
+            (step == 2 or (length == 1 and extent == 2))
+            and start.constant is not None
+            and not (has_partners.right - extent).is_positive
+        )
+        if takes_half and self._pairs_up(piece, axis):
+            self.guards += [has_partners] * (parity == 0)
             half = element(node, nodes.Pick(parity), piece.value, name=("even", "odd")[parity])
             piece = replace(piece, value=half, width=2)
             position = position // 2 - pair
@@ -83,31 +100,37 @@ class Placer:
             return piece.moved(piece.view.at((*old[:axis], layer, *old[axis:])), node.shape)
 
         match layers:
-            case [[even], [odd]] if even.width == 2 and even == replace(odd, value=even.value):
+            case [[even], [odd]] if _is_half(even) and even == replace(odd, value=even.value):
                 both = element(node, nodes.Interleave(), even.value, odd.value)
                 return [layered(Piece(both, even.view), self.column % 2)]
         return [layered(x, Index.of(j)) for j, pieces in enumerate(layers) for x in pieces]
 
-    def reduce(self, piece: Piece, node: Node, action: nodes.Reduce) -> Piece:
+    def reduce(self, piece: Piece, node: Node, action: nodes.Reduce, feeds_back: bool) -> Piece:
         view, shape = piece.view, node.operands[0].shape
-        reduced = View(view.axes, tuple(view.coordinates[axis] for axis in action.axes))
         extents = tuple(shape[axis] for axis in action.axes)
-        kept = View(view.axes, view.broadcasting(node.shape).coordinates)
+        if volume(extents) == ONE:
+            return replace(piece, value=constant(0, i64)) if action.reducer is ARGMAX else piece
+        reduced = View(view.axes, tuple(view.coordinates[axis] for axis in action.axes))
+        kept = view.broadcasting(node.shape)
 
         mask = [x for x in view.bounds if x.coordinate.variables & reduced.variables]
         masked = View(view.axes, reduced.coordinates, tuple(mask)).variables
-        is_whole = masked == reduced.variables and masked.isdisjoint(kept.variables)
-        if not is_whole:
-            mask = []
-        kept = kept.where(*(bound for bound in view.bounds if bound not in mask))
+        is_whole = masked == reduced.variables and masked.isdisjoint(
+            View(view.axes, kept.coordinates).variables
+        )
         if "n" in reduced.variables and action.reducer not in (AMAX, AMIN, ARGMAX):
-            mask.append(Bound(self.column % piece.width, ONE))  # Count each element once.
-        operands = self._reduction_operands(piece, action, reduced.where(*mask), extents)
+            reduced = reduced.where(Bound(self.column % piece.width, ONE))  # Count each once.
 
-        if not is_whole:
-            width = self._group_width(piece, node, kept, reduced, extents)
-            group = nodes.ReduceGroup(action.reducer, width)
-            return Piece(element(node, group, *operands, name=action.reducer.name), kept, width)
+        # Whole rows are a group too, if they are short and their length is fixed.
+        if feeds_back or not is_whole:
+            width = (volume(extents).constant or 0) * piece.width
+            if piece.domain is None and self._are_groups(kept, reduced, width):
+                operands = self._reduction_operands(piece, action, reduced, extents)
+                group = nodes.ReduceGroup(action.reducer, width)
+                return Piece(element(node, group, *operands, name=action.reducer.name), kept, width)
+            if not is_whole:
+                raise FusionError(self._why_no_groups(piece, reduced, extents), node.location)
+
         if self.product.grouped and "m" in reduced.variables:
             raise FusionError(
                 "a grouped product cannot be reduced over its rows: "
@@ -117,7 +140,9 @@ class Placer:
         axes = self.domain_axes(piece.domain)
         over = "".join(axis for axis in axes if axis in reduced.variables)
         whole = nodes.ReduceAxes(action.reducer, over, piece.domain)
+        operands = self._reduction_operands(piece, action, reduced.where(*mask), extents)
         value = element(node, whole, *operands, name=action.reducer.name)
+        kept = replace(kept, bounds=tuple(bound for bound in view.bounds if bound not in mask))
         left = "".join(axis for axis in axes if axis not in over)
         return Piece(value, kept, 1 if "n" in over else piece.width, left)
 
@@ -132,57 +157,66 @@ class Placer:
         inside = self.elements.inside(reduced.bounds)
         return [select(inside, x, other) if reduced.bounds else x for x, other in operands]
 
-    def _group_width(
-        self, piece: Piece, node: Node, kept: View, reduced: View, extents: Shape
-    ) -> int:
-        widths = [2**power for power in range(1, self.widest_group.bit_length())]
-        width = (volume(extents).constant or 0) * piece.width
-        if piece.domain is None and "n" in reduced.variables and width not in widths:
-            usable = ", ".join(str(w // piece.width) for w in widths if w > piece.width)
-            raise FusionError(
-                f"no tile holds groups of {volume(extents)} columns; "
-                f"the widths that work here are {usable}",
-                node.location,
+    def _are_groups(self, kept: View, reduced: View, width: int) -> bool:
+        """Whether each aligned run of `width` columns gives one element of the result."""
+
+        def holds(n_factor: int) -> bool:
+            outer, inner = (in_runs(x, width, n_factor) for x in (kept, reduced))
+            return (
+                inner.variables.isdisjoint("lm")
+                and COLUMN not in View((), outer.coordinates).variables
+                and not cuts_runs(outer.bounds, width)
             )
-        if piece.domain is None and "n" in reduced.variables:
-            for n_is_multiple in (False, True):
-                outer, inner = (
-                    in_runs(x, width, n_is_multiple=n_is_multiple) for x in (kept, reduced)
-                )
-                if COLUMN not in outer.variables and inner.variables <= {COLUMN}:
-                    return self._assume_multiple(width) if n_is_multiple else width
-        raise FusionError(
+
+        return width in self.group_widths and self._holds_for_runs(holds, width)
+
+    def _why_no_groups(self, piece: Piece, reduced: View, extents: Shape) -> str:
+        usable = [width // piece.width for width in self.group_widths if width > piece.width]
+        if piece.domain is None and "n" in reduced.variables and volume(extents) not in usable:
+            return (
+                f"no tile holds groups of {volume(extents)} columns; "
+                f"the widths that work here are {', '.join(map(str, usable))}"
+            )
+        return (
             "this reduction spans parts of several tiles; reduce over whole axes of the product, "
-            "or over aligned groups of columns, as in `acc.unflatten(-1, (-1, 128)).amax(-1)`",
-            node.location,
+            "or over aligned groups of columns, as in `acc.unflatten(-1, (-1, 128)).amax(-1)`"
         )
 
     def _pairs_up(self, piece: Piece, axis: int) -> bool:
         """Whether neighbours along `axis` are the two columns of a pair, which one thread holds."""
-        if piece.domain is not None or piece.width != 1:
-            return False
-        for n_is_multiple in (False, True):
-            pairs = in_runs(piece.view, 2, n_is_multiple=n_is_multiple)
+
+        def holds(n_factor: int) -> bool:
+            pairs = in_runs(piece.view, 2, n_factor)
             even = pairs.coordinates[axis] - column_in_run(2)
-            # A bound with an even limit cuts no pair in two.
-            bounds = (
-                Bound(index // 2, limit) if self._is_even(limit) else Bound(index, limit)
-                for index, limit in pairs.bounds
+            return (
+                even % 2 == Index()
+                and COLUMN not in View((), pairs.along(axis, even).coordinates).variables
+                and not cuts_runs(pairs.bounds, 2)
             )
-            rest = View(pairs.axes, pairs.along(axis, even).coordinates, tuple(bounds))
-            if even % 2 == Index() and COLUMN not in rest.variables:
-                return bool(self._assume_multiple(2)) if n_is_multiple else True
-        return False
 
-    @staticmethod
-    def _is_even(size: Dim) -> bool:
-        return Dim.of(2).divides(size)
+        return piece.domain is None and piece.width == 1 and self._holds_for_runs(holds, 2)
 
-    def _assume_multiple(self, width: int) -> int:
-        self.guards.append(Guard(self.product.n, "%", Dim.of(width)))
-        return width
+    def _holds_for_runs(self, holds: Callable[[int], bool], width: int) -> bool:
+        """Given a known factor of n, or else given a new guard that n is whole runs long."""
+        if holds(self.n_factor):
+            return True
+        factor = math.lcm(self.n_factor, width)
+        if factor == self.n_factor or not holds(factor):
+            return False
+        self.guards.append(Guard(self.product.n, "%", Dim.of(factor)))
+        return True
 
     def _require(self, guard: Guard, node: Node, rule: str) -> None:
         if not guard.symbols and not guard.holds({}):
             raise FusionError(f"{rule}: {guard}", node.location)
         self.guards.append(guard)
+
+
+def _known_factor(size: Dim, guards: Iterable[Guard]) -> int:
+    """The largest number that the guards say divides `size`."""
+    divisors = (
+        right.constant
+        for left, relation, right in guards
+        if relation == "%" and right.constant and right.divides(left - size)
+    )
+    return math.lcm(*divisors)

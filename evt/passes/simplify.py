@@ -40,7 +40,7 @@ def _simplest(node: Node) -> Node:
         case nodes.Cast():
             source = _unwidened(operands[0])
             return source if source.dtype is node.dtype else node.with_operands((source,))
-        case nodes.Store() if _is_rounding(operands[0]):
+        case nodes.Store() if _is_rounding(operands[0]) and operands[0].dtype is node.dtype:
             # A store rounds by itself, and two values at a time.
             return node.with_operands((operands[0].operands[0], *operands[1:]))
         case nodes.Pointwise(op):

@@ -1,0 +1,122 @@
+"""The pass manager, users' own passes, and the verifier that guards against them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import evt
+from evt.ir import nodes
+from evt.ir.errors import PassError
+from evt.ir.ops import OPS
+from evt.passes.manager import PassManager
+from evt.passes.pipeline import default_passes
+from tests.passes.lowering import graphs, lower
+
+
+def keep(graph, target):
+    return graph
+
+
+def linear_relu(acc, bias):
+    return evt.relu(acc + bias)
+
+
+def with_passes(*passes, **options):
+    return lower(linear_relu, "bf16[n]", passes=passes, **options)
+
+
+def order(*passes):
+    return "".join(step.name for step in PassManager(passes).passes)
+
+
+def test_passes_keep_their_order_unless_they_must_move():
+    a, b, c = (evt.Pass(name, keep) for name in "abc")
+    assert order(c, a, b) == "cab"
+    assert order(evt.Pass("d", keep, after="b"), c, b, a) == "cbda"
+    assert order(a, b, c, evt.Pass("d", keep, before=["b"])) == "acdb"
+
+
+@pytest.mark.parametrize(
+    ("passes", "message"),
+    [
+        ([("a", "b"), ("b", "a")], "cycle: a -> b -> a"),
+        ([("a", "a")], "cycle: a -> a"),
+        ([("a", "typo")], "'a' depends on 'typo', which is not among the passes: a"),
+        ([("a", ()), ("a", ())], "2 passes are named 'a'"),
+    ],
+)
+def test_passes_that_cannot_be_ordered_are_named(passes, message):
+    with pytest.raises(PassError, match=message):
+        PassManager(evt.Pass(name, keep, after=after) for name, after in passes)
+
+
+@pytest.mark.parametrize("promise", ["requires", "ensures"])
+def test_a_broken_promise_is_named(promise):
+    def is_impossible(graph):
+        return False
+
+    with pytest.raises(PassError, match=f"'mine' {promise} is_impossible"):
+        with_passes(evt.Pass("mine", keep, **{promise: (is_impossible,)}))
+
+
+def test_a_variant_goes_by_target_and_then_by_family():
+    ran = []
+
+    def noting(label):
+        return lambda graph, target: ran.append(label) or graph
+
+    step = evt.Pass("mine", noting("plain"), variants={"sm80": noting(80), "sm100": noting(100)})
+    for target in ("sm80", "sm89", "sm90", "sm100"):
+        with_passes(step, target=target)
+    assert ran == [80, 80, "plain", 100]
+
+
+def test_dump_sees_every_pass():
+    assert list(graphs(linear_relu, "bf16[n]")) == [step.name for step in default_passes()]
+
+
+def on_relu(change):
+    def run(graph, target):
+        relu = nodes.Pointwise(OPS["relu"])
+        return graph.rewrite(lambda node: change(node) if node.action == relu else node)
+
+    return evt.Pass("mine", run, after="simplify", before="form_fma")
+
+
+def test_a_users_pass_changes_the_kernel():
+    to_abs = on_relu(lambda node: node.derive(nodes.Pointwise(OPS["abs"]), *node.operands))
+    a, bias = np.ones((1, 8), np.float16), np.full(8, -11, np.float16)
+    kernel = evt.epilogue(linear_relu, passes=[to_abs]).lower(a, np.ones((8, 8), np.float16), bias)
+    assert "evt::abs(" in kernel.source
+    assert (kernel.reference(a, np.ones((8, 8), np.float16), bias) == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda node: node.with_operands(node.operands * 2), "takes 1 operands, not 2"),
+        (lambda node: node.with_operands(()), "cannot have 0 operands"),
+        (lambda node: replace(node, dtype=evt.i32), "does not give i32"),
+        (lambda node: node.derive(nodes.Finish(3)), "slot 3 is finished before it is filled"),
+        (lambda node: node.derive(nodes.Field(0), *node.operands), "needs a fused operand"),
+        (lambda node: node.derive(nodes.Pick(0), *node.operands, dtype=evt.f16), "changes its"),
+        (lambda node: node.derive(nodes.Scalar(7)), "names no parameter"),
+    ],
+)
+def test_a_pass_that_breaks_a_node_is_caught_at_the_users_line(change, problem):
+    with pytest.raises(PassError, match=f"'mine' broke the graph: .*{problem}") as caught:
+        with_passes(on_relu(change))
+    assert "evt.relu(acc + bias)" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (lambda graph, target: None, "returned None, not a graph"),
+        (lambda graph, target: graph.with_roots(()), "nothing writes the result out"),
+    ],
+)
+def test_a_pass_that_loses_the_graph_is_caught(run, message):
+    with pytest.raises(PassError, match=message):
+        with_passes(evt.Pass("mine", run))
