@@ -1,12 +1,13 @@
 """Prints a plan through the templates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from evt.backend import names, resources
 from evt.backend.plan import Plan
+from evt.backend.skeleton import hollow_out
 from evt.backend.visitors import Braces
 from evt.ir import nodes
 
@@ -16,25 +17,44 @@ if TYPE_CHECKING:
 _LINE_WIDTH = 100
 
 
+class Skeleton(NamedTuple):
+    """The same kernel in two parts, for a quick build."""
+
+    source: str  # With holes in place of the math,
+    header: str
+    math: str  # and what fills them.
+
+
 @dataclass(frozen=True)
 class Sources:
     name: str
     source: str  # NAME.cu
     header: str  # NAME.h
     includes: Mapping[str, str]  # evt's own headers, by path.
+    skeleton: Callable[[], Skeleton] = field(compare=False, repr=False)
 
 
 def render(plan: Plan) -> Sources:
-    includes = sorted([f"{plan.target.family}_gemm.hpp", *_node_headers(plan)])
+    includes = sorted([f"{plan.target.family}_gemm.hpp", *node_headers(plan)])
     return Sources(
         plan.interface.name,
         render_template("kernel.cu.j2", plan=plan, includes=includes),
         render_template("kernel.h.j2", plan=plan),
         resources.headers(*includes),
+        partial(_render_skeleton, plan, includes),
     )
 
 
-def _node_headers(plan: Plan) -> list[str]:
+def _render_skeleton(plan: Plan, includes: list[str]) -> Skeleton:
+    hollow, holes = hollow_out(plan)
+    return Skeleton(
+        render_template("kernel.cu.j2", plan=hollow, includes=includes, is_skeleton=True),
+        render_template("kernel.h.j2", plan=hollow),
+        render_template("math.cu.j2", holes=holes),
+    )
+
+
+def node_headers(plan: Plan) -> list[str]:
     """Only those that are used, so that a change to one rebuilds few kernels."""
     accesses = {getattr(node.action, "access", None) for node in plan.graph.nodes}
     wanted = {

@@ -1,52 +1,45 @@
 """Compiling sources into shared libraries, through the cache."""
 
-import re
-import shlex
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from evt.ir.errors import BuildError
-from evt.runtime import cache, toolchain
+from evt.runtime import cache, quick, toolchain
+from evt.runtime.workshop import LOG, Usage, Workshop
 
 if TYPE_CHECKING:
     from evt.backend.render import Sources
 
-LOG = "build.log"
+DEFAULT_ROUTE = "whole"
 
-_LIBRARY_FLAGS = (
-    "-std=c++17",
-    "-O3",
-    "-DNDEBUG",
-    "-shared",
-    "-Xcompiler=-fPIC,-fvisibility=hidden",
-)
+_HOST_FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden")
 _DEVICE_FLAGS = ("-fmad=false", "--expt-relaxed-constexpr", "-cudart=static", "-Xptxas=-v")
 
-_ERRORS_SHOWN = 5
-_LINE_WIDTH = 240  # A template's name can fill pages.
 
+def build(sources: "Sources", architecture: str, route: str | None = None) -> Path:
+    """The kernel's shared library, for an architecture such as "80" or "90a".
 
-class Usage(NamedTuple):
-    """What ptxas reports for each thread of a library's most demanding kernel."""
-
-    registers: int
-    spill_bytes: int
-
-
-def build(sources: "Sources", architecture: str) -> Path:
-    """The kernel's shared library, for an architecture such as "80" or "90a"."""
+    The `route` is "whole", one plain run of nvcc, or "quick". By default EVT_BUILD chooses.
+    """
     name = sources.name
-    # Only `include` is searched for <...>, so a kernel called `math` does not hide <math.h>.
-    files = {f"include/{path}": text for path, text in sources.includes.items()}
-    files |= {f"{name}.cu": sources.source, f"{name}.h": sources.header}
+    routes: dict[str, Callable[[Workshop], object]] = {
+        "whole": lambda shop: shop.nvcc("-shared", f"{name}.cu", output=f"{name}.so"),
+        "quick": lambda shop: quick.make_library(shop, sources),
+    }
+    route = route or os.environ.get("EVT_BUILD", "").strip().lower() or DEFAULT_ROUTE
+    if route not in routes:
+        raise BuildError(f"EVT_BUILD must be quick or whole, not {route!r}")
     gencode = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
     cutlass = toolchain.cutlass_include_dir()
-    return build_library(
+    return _cached_library(
         name,
-        files,
-        [*_DEVICE_FLAGS, gencode, "-Iinclude", f"{name}.cu"],
-        include_dirs={cutlass: toolchain.cutlass_digest(cutlass)},
+        quick.kernel_files(sources),
+        [*_DEVICE_FLAGS, gencode, "-Iinclude"],
+        {cutlass: toolchain.cutlass_digest(cutlass)},
+        routes[route],
+        route=route,
         message=f"building {name} for sm_{architecture}",
     )
 
@@ -63,14 +56,29 @@ def build_library(
 
     Each of `include_dirs` comes with a text that changes whenever its headers do.
     """
-    library = f"{name}.so"
-    arguments = [*_LIBRARY_FLAGS, *arguments, "-o", library]
-    material = [
-        toolchain.host_platform(),
-        shlex.join(arguments),
-        *include_dirs.values(),
-        *(part for file in sorted(files.items()) for part in file),
-    ]
+
+    def link(shop: Workshop) -> None:
+        shop.nvcc("-shared", output=f"{name}.so")
+
+    return _cached_library(name, files, arguments, include_dirs, link, "whole", message)
+
+
+def resource_usage(library: Path) -> Usage:
+    """Read from the log that `build` keeps beside the library."""
+    return Usage.from_report(library.with_name(LOG).read_text(encoding="utf-8"))
+
+
+def _cached_library(
+    name: str,
+    files: Mapping[str, str],
+    flags: Sequence[str],
+    include_dirs: Mapping[Path, str],
+    make_library: Callable[[Workshop], object],
+    route: str,
+    message: str,
+) -> Path:
+    library, flags = f"{name}.so", [*_HOST_FLAGS, *flags]
+    material = toolchain.build_material(flags, files, include_dirs)
     nvcc = toolchain.find_nvcc()
     if nvcc is None:
         if entry := cache.find_by_any_tool(name, material):
@@ -82,37 +90,9 @@ def build_library(
         )
 
     def make(folder: Path) -> None:
-        for path, text in files.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_text(text, encoding="utf-8")
-        result = nvcc.run(arguments, folder, list(include_dirs))
-        command = shlex.join(result.args)
-        (folder / LOG).write_text(f"{command}\n{result.stdout}", encoding="utf-8")
-        if result.returncode != 0 or not (folder / library).is_file():
-            raise BuildError(
-                f"nvcc could not build {name} (exit status {result.returncode}):\n"
-                f"{_first_errors(result.stdout)}\n"
-                f"The command was: {command}\n"
-                f"The sources and the whole {LOG} are in {folder}"
-            )
+        shop = Workshop(name, folder, nvcc, flags, include_dirs)
+        shop.write(files)
+        make_library(shop)
 
-    return cache.cached(name, material, make, tool=nvcc.identity, message=message) / library
-
-
-def resource_usage(library: Path) -> Usage:
-    """Read from the log that `build` keeps beside the library."""
-    log = library.with_name(LOG).read_text(encoding="utf-8")
-
-    def largest(pattern: str) -> int:
-        return max(map(int, re.findall(pattern, log)), default=0)
-
-    return Usage(largest(r"Used (\d+) registers"), largest(r"(\d+) bytes spill stores"))
-
-
-def _first_errors(output: str) -> str:
-    lines = [line for line in output.splitlines() if line.strip()]
-    errors = [line for line in lines if re.search(r"\b(error|fatal)\b *(#[\w-]+)?:", line)]
-    shown = errors[:_ERRORS_SHOWN] or lines[-_ERRORS_SHOWN:]
-    return "\n".join(
-        f"    {line[:_LINE_WIDTH]}{'...' if len(line) > _LINE_WIDTH else ''}" for line in shown
-    )
+    tool = f"{route} {nvcc.identity}"
+    return cache.cached(name, material, make, tool=tool, message=message) / library

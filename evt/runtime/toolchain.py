@@ -6,9 +6,10 @@ import importlib.util
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ class Nvcc(NamedTuple):
         for name, folders in searched.items():
             paths = [*map(str, folders), environment.get(name, "")]
             environment[name] = os.pathsep.join(filter(None, paths))
-        return _run([str(self.path), *arguments], folder, environment)
+        return run([str(self.path), *arguments], folder, environment)
 
 
 def find_nvcc() -> Nvcc | None:
@@ -60,13 +61,13 @@ def find_nvcc() -> Nvcc | None:
 
 @functools.cache
 def _describe(path: Path) -> Nvcc:
-    result = _run([str(path), "--version"])
+    result = run([str(path), "--version"])
     if result.returncode != 0:
         raise BuildError(f"`{path} --version` failed, so it cannot be used:\n{result.stdout}")
     return Nvcc(path, result.stdout)
 
 
-def _run(
+def run(
     command: Sequence[str], folder: Path | None = None, environment: dict[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
     try:
@@ -86,6 +87,14 @@ def _run(
 
 def host_platform() -> str:
     return f"{platform.system()} {platform.machine()}"
+
+
+def build_material(
+    flags: Sequence[str], files: Mapping[str, str], include_dirs: Mapping[Path, str]
+) -> list[str]:
+    """All that decides what nvcc makes, apart from its own version."""
+    texts = (part for file in sorted(files.items()) for part in file)
+    return [host_platform(), shlex.join(flags), *include_dirs.values(), *texts]
 
 
 def cutlass_include_dir() -> Path:

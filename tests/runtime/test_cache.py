@@ -61,6 +61,7 @@ class Machine:
         (self.bin / "version").write_text("13.0")
         (self.bin / "calls").touch()
         monkeypatch.setenv("EVT_CACHE_DIR", str(self.cache))
+        monkeypatch.setenv("EVT_BUILD", "whole")
         monkeypatch.setenv("CUDACXX", str(self.bin / "nvcc"))
         monkeypatch.setenv("CUTLASS_PATH", str(root / "cutlass"))
 
@@ -68,11 +69,12 @@ class Machine:
     def compiles(self):
         return len((self.bin / "calls").read_text().splitlines())
 
-    def wait_for_a_compile(self):
-        deadline = time.monotonic() + 120
-        while not self.compiles:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @pytest.fixture
@@ -172,12 +174,15 @@ def test_a_killed_build_leaves_nothing_that_loads(machine, kill):
     (machine.bin / "hold").touch()
     with start_process() as victim:
         try:
-            machine.wait_for_a_compile()
+            wait_until(lambda: machine.compiles)
             kill(victim.pid, signal.SIGKILL)
             victim.wait()
             assert libraries() == []
         finally:
             (machine.bin / "hold").unlink()
+    if kill is os.kill:  # While nvcc still writes there, its folder may outlast the cleaning.
+        (abandoned,) = machine.cache.rglob("demo.so")
+        wait_until(lambda: abandoned.read_text() == WHOLE_LIBRARY)
     library = build_demo()
     assert library.read_text() == WHOLE_LIBRARY
     assert list(library.parents[1].iterdir()) == [library.parent]
