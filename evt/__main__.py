@@ -1,0 +1,3 @@
+from evt.cli.main import main
+
+main()

@@ -1,0 +1,88 @@
+"""`evt emit`."""
+
+import difflib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from evt.api.files import encoded, outdated, write_files
+from evt.api.kernel import plan_of
+from evt.backend.bundle import Bundle, bundle_dispatch, bundle_kernel, bundle_types, gencode_flags
+from evt.backend.plan import Plan
+from evt.cli.loading import dependencies
+from evt.cli.request import Request
+from evt.ir.errors import ArgumentError
+from evt.runtime.toolchain import cutlass_include_dir
+
+
+def emit(
+    request: Request,
+    folder: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="Where the files go.")
+    ] = Path(),
+    types_only: Annotated[
+        bool, Option("--types-only", help="Just the types, for a kernel of your own.")
+    ] = False,
+    check: Annotated[
+        bool, Option("--check", help="Write nothing. Exit 1 with a diff if files are out of date.")
+    ] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print what a build system needs to know.")
+    ] = False,
+) -> None:
+    """Write the .cu, its header, and the evt headers that it includes."""
+    bundle = _bundle([plan_of(kernel) for kernel in request.lower()], types_only)
+    folder, files = folder.expanduser(), encoded(bundle.files)
+    manifest = _manifest(bundle, folder.absolute()) if as_json else None
+    if check:
+        _check(folder, files)
+    changed = [] if check else write_files(folder, files)
+    if manifest:
+        typer.echo(json.dumps(manifest, indent=2, ensure_ascii=False))
+        return
+    for name in (bundle.header, *bundle.sources):
+        target = bundle.sources.get(name)
+        flags = f"  ({' '.join(gencode_flags(target))})" if target else ""
+        typer.echo(f"{'wrote' if name in changed else 'up to date:'} {folder / name}{flags}")
+    if count := sum(name.startswith("evt/") for name in changed):
+        typer.echo(f"wrote {count} of evt's headers in {folder / 'evt'}")
+
+
+def _bundle(plans: Sequence[Plan], types_only: bool) -> Bundle:
+    if len(plans) == 1:
+        return (bundle_types if types_only else bundle_kernel)(plans[0])
+    if types_only:
+        raise ArgumentError("the types are those of one target; emit each under its own --name")
+    return bundle_dispatch(plans)
+
+
+def _check(folder: Path, files: Mapping[str, bytes]) -> None:
+    differing = outdated(folder, files)
+    for name, old in differing.items():
+        if old is None:
+            typer.echo(f"{folder / name} is missing")
+            continue
+        before, after = (text.decode(errors="replace").split("\n") for text in (old, files[name]))
+        before = [line.removesuffix("\r") for line in before]
+        path = str(folder / name)
+        diff = difflib.unified_diff(before, after, path, f"{path} (generated)", lineterm="")
+        typer.echo("\n".join(diff))
+    if differing:
+        typer.echo(f"evt: {folder} is out of date; run this again without --check", err=True)
+        raise typer.Exit(1)
+
+
+def _manifest(bundle: Bundle, folder: Path) -> dict[str, object]:
+    return {
+        "header": str(folder / bundle.header),
+        "sources": [
+            {"path": str(folder / name), "flags": gencode_flags(target) if target else []}
+            for name, target in bundle.sources.items()
+        ],
+        "cutlass": str(cutlass_include_dir()),
+        "depends": list(map(str, dependencies())),
+    }

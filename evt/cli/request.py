@@ -1,0 +1,109 @@
+"""The arguments that `emit`, `explain` and `draw` share, and the kernels that they ask for."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import evt
+from evt.backend.targets import get_target
+from evt.cli import values
+from evt.cli.loading import load, running_users_code
+from evt.ir.dtypes import i32
+from evt.ir.errors import ArgumentError
+from evt.ir.graph import Graph
+from evt.ir.spec import Spec
+from evt.ir.target import Target
+
+
+def _option(*names: str, help: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=help, metavar=metavar, show_default=False, rich_help_panel="Kernel")
+
+
+@dataclass(frozen=True)
+class Request:
+    function: Annotated[str, Argument(metavar="FILE.py:NAME", help="Or module:NAME.")]
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="A B [NAME=]VALUE...",
+            help="The specs of a and b, then the function's arguments: specs, numbers or literals.",
+        ),
+    ] = None
+    targets: Annotated[
+        list[str] | None,
+        _option("--target", "-t", metavar="SM", help="sm80, sm89, sm90 or sm100. May be repeated."),
+    ] = None
+    name: Annotated[str | None, _option(metavar="NAME", help="Of the files and C symbols.")] = None
+    out_dtype: Annotated[
+        str | None, _option(metavar="TYPE", help="Of float tiles that have no cast.")
+    ] = None
+    out: Annotated[
+        list[str] | None, _option(metavar="SPEC", help="A result's layout. Once for each result.")
+    ] = None
+    grouped: Annotated[
+        bool, _option("--grouped", help="b holds a matrix for each group of a's rows.")
+    ] = False
+    config: Annotated[
+        list[str] | None,
+        _option(metavar="FIELDS", help="As in tile=128x256x64, or sm90:cluster=2x1,stages=4."),
+    ] = None
+    fast_math: Annotated[bool | None, _option(help="Approximate activations (the default).")] = None
+    tf32: Annotated[bool | None, _option(help="Let f32 operands be multiplied as TF32.")] = None
+
+    def lower(self, dump: Callable[[str, Graph], None] | None = None) -> list[evt.Kernel]:
+        """One kernel for each target."""
+        # The parser lets unknown options through, so that a negative number is an argument.
+        for word in (self.function, *(self.arguments or ())):
+            if re.match(r"--|-(?!inf)[a-z]", word, re.IGNORECASE):
+                raise ArgumentError(f"there is no option {word}; --help lists them")
+        with running_users_code():
+            found = load(self.function)
+            if isinstance(found, evt.Kernel):
+                if self != Request(self.function) or dump:
+                    raise ArgumentError(
+                        f"{self.function} is already lowered, so it takes no specs and no options "
+                        "of a kernel; leave them out, or name the epilogue itself"
+                    )
+                return [found]
+            if not callable(found):
+                raise ArgumentError(f"{self.function} is no function, but {type(found).__name__}")
+            a, b, args, kwargs = self._call()
+            return [
+                evt.epilogue(found, **self._options(target, dump)).lower(a, b, *args, **kwargs)
+                for target in self._targets()
+            ]
+
+    def _call(self) -> tuple[Spec, object, list[Any], dict[str, Any]]:
+        a, b, args, kwargs = values.read_call(self.arguments or ())
+        if self.out:
+            kwargs["out"] = values.read_out(self.out)
+        if not self.grouped:
+            return a, b, args, kwargs
+        return a, evt.grouped(b, Spec.dense(i32, b.shape[:1])), args, kwargs
+
+    def _targets(self) -> Sequence[Target | None]:
+        """None stands for the function's own."""
+        names = (name for word in self.targets or () for name in word.strip(", ").split(","))
+        return list(dict.fromkeys(map(get_target, names))) or [None]
+
+    def _options(self, target: Target | None, dump: object) -> dict[str, Any]:
+        """Only those that were given, so that the function keeps the rest of its own."""
+        config: dict[str, Any] = {}
+        for own, fields in values.read_config(self.config or ()):
+            if own is not None and own not in self._targets():
+                raise ArgumentError(f"--config names {own.name}, but no --target does")
+            if own in (None, target):
+                config |= fields
+        options = {
+            "target": target,
+            "name": self.name,
+            "out_dtype": self.out_dtype,
+            "config": config or None,
+            "fast_math": self.fast_math,
+            "tf32": self.tf32,
+            "dump": dump,
+        }
+        return {name: value for name, value in options.items() if value is not None}
