@@ -1,22 +1,25 @@
 """One generated kernel."""
 
 import os
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evt.api.files import encoded, write_files
 from evt.api.inputs import Inputs, Leaf, dtype_of, layout_of
 from evt.api.launchable import Launchable, Match
 from evt.api.layouts import check_result
 from evt.api.stages import Program, Trace
+from evt.backend.bundle import bundle_kernel, bundle_types
 from evt.backend.config import Config
+from evt.backend.draw import draw, find_graphviz
 from evt.backend.explain import explain
+from evt.backend.plan import Plan
 from evt.frontend.call import Signature
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import extents
 from evt.ir.dtypes import Kind, i32, i64
-from evt.ir.errors import ArgumentError, BuildError
+from evt.ir.errors import ArgumentError
 from evt.ir.graph import Parameter
 from evt.runtime.build import build
 from evt.runtime.layout import Layout
@@ -54,24 +57,26 @@ class Kernel(Launchable):
         """The plain C header."""
         return self._lone_program.sources.header
 
+    @property
+    def types_header(self) -> str:
+        """A C++ header with just the functors and visitor types, for a kernel of your own."""
+        bundle = bundle_types(plan_of(self))
+        return bundle.files[bundle.header]
+
     def explain(self) -> str:
         """The graph, the visitor tree, the tile and the shared memory."""
         return explain(self._lone_program.plan)
 
-    def save(self, directory: str | os.PathLike[str]) -> Path:
+    def save(self, directory: str | os.PathLike[str], *, types_only: bool = False) -> Path:
         """Write the source, the header and the evt headers they need. Returns the source's path.
 
-        A file that is already up to date keeps its timestamp.
+        With `types_only`, `NAME.hpp` takes the place of the first two. A file that is already up
+        to date keeps its timestamp.
         """
         folder = Path(directory).expanduser()
-        includes = self._lone_program.sources.includes
-        files = {**includes, f"{self.name}.h": self.header, f"{self.name}.cu": self.source}
-        try:
-            for path, text in files.items():
-                _write_if_changed(folder / path, text.encode())
-        except OSError as error:
-            raise BuildError(f"cannot save {self.name} in {folder}: {error}") from None
-        return folder / f"{self.name}.cu"
+        bundle = (bundle_types if types_only else bundle_kernel)(plan_of(self))
+        write_files(folder, encoded(bundle.files))
+        return folder / next(iter(bundle.sources), bundle.header)
 
     def build(self) -> Path:
         """Compile into the cache, which needs nvcc but no GPU. Returns the shared library."""
@@ -80,6 +85,10 @@ class Kernel(Launchable):
 
     def __repr__(self) -> str:
         return f"<evt.Kernel {self.name} for {self._lone_program.plan.target.name}>"
+
+    def _repr_svg_(self) -> str | None:
+        """What a notebook shows. Without Graphviz, it shows the `repr`."""
+        return picture_of(self, "svg").decode() if find_graphviz() else None
 
     def _inputs(self, a: Any, b: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inputs:
         structure, product = self._trace.arguments, self._lone_program.plan.graph.product
@@ -116,6 +125,14 @@ class Kernel(Launchable):
     def _with_parameters(self, inputs: Inputs) -> Iterator[tuple[Parameter, Leaf]]:
         ports = self._lone_program.plan.interface.ports
         return zip((port.parameter for port in ports), inputs.leaves, strict=False)
+
+
+def plan_of(kernel: Kernel) -> Plan:
+    return kernel._lone_program.plan
+
+
+def picture_of(kernel: Kernel, file_format: str) -> bytes:
+    return draw(kernel._trace.graph, plan_of(kernel), file_format)
 
 
 def _check_type(parameter: Parameter, leaf: Leaf) -> None:
@@ -156,15 +173,3 @@ def _check_unit_axis(parameter: Parameter, layout: Layout) -> None:
             f"{spec}, whose axis {spec.unit_axis} has stride 1; pass a tensor of that layout, or "
             "call the epilogue itself, which takes any"
         )
-
-
-def _write_if_changed(path: Path, content: bytes) -> None:
-    if path.is_file() and path.read_bytes() == content:
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        scratch.write_bytes(content)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
