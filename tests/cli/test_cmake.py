@@ -1,0 +1,37 @@
+import pytest
+
+from tests.cli.cmake_example import build_example, call, configure, needs_cmake
+
+pytestmark = needs_cmake
+
+PROJECT = """\
+cmake_minimum_required(VERSION 3.20)
+project(test LANGUAGES CUDA)
+find_package(evt CONFIG REQUIRED)
+evt_add_kernel(scaled FUNCTION "my kernels.py:f" ARGUMENTS "BF16[M, K]" bf16[n,k].T TARGETS sm_90a)
+"""
+
+
+@pytest.mark.nvcc
+def test_an_edit_to_an_imported_file_regenerates(tmp_path):
+    source, build = tmp_path / "my project", tmp_path / "my build"
+    source.mkdir()
+    (source / "CMakeLists.txt").write_text(PROJECT)
+    (source / "my kernels.py").write_text("from factor import X\ndef f(acc): return acc * X\n")
+    (source / "factor.py").write_text("X = 3.5\n")
+    configure(source, build)
+    commands = call("ninja", "-C", build, "-t", "commands")
+    for flag in ("-fmad=false", "--expt-relaxed-constexpr", "-DNDEBUG", "code=sm_90a"):
+        assert flag in commands
+
+    (source / "factor.py").write_text("X = 4.5\n")
+    call("ninja", "-C", build, "build.ninja")
+    assert "4.5f" in (build / "evt_generated/scaled/scaled.cu").read_text()
+
+
+@pytest.mark.kernels
+def test_the_example_builds(tmp_path):
+    """Its `own_kernel` has just the types, inside a kernel from CUTLASS's builders."""
+    build_example(tmp_path)
+    assert (tmp_path / "two_kernels").is_file()
+    assert (tmp_path / "own_kernel").is_file()

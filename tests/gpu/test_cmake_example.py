@@ -1,0 +1,16 @@
+import pytest
+
+from evt.runtime import driver
+from tests.cli.cmake_example import build_example, call, needs_cmake
+
+pytestmark = [pytest.mark.gpu, needs_cmake]
+
+
+def test_the_example_builds_and_checks_its_results(tmp_path):
+    build_example(tmp_path)
+    output = call(tmp_path / "two_kernels")
+    assert "linear_gelu: ok" in output
+    assert "a is null" in output
+    assert "residual_rms: ok" in output
+    if driver.compute_capability(0) == 90:
+        assert "gated_residual: ok" in call(tmp_path / "own_kernel")
