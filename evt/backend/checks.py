@@ -6,7 +6,7 @@ from typing import NamedTuple
 from evt.backend import cpp
 from evt.backend.interface import Interface, Port
 from evt.backend.visitors import Alignment
-from evt.ir.dims import ONE, volume
+from evt.ir.dims import ONE, Guard, volume
 from evt.ir.graph import Graph
 
 
@@ -20,8 +20,20 @@ def size_checks(graph: Graph, interface: Interface) -> Iterator[Check]:
         yield Check(
             f"evt::is_size(args.{name})", f"{name} must be at least 0 and below 2^31 - 2^16"
         )
-    for guard in graph.guards:
+    for guard in _strictest(graph.guards):
         yield Check(cpp.guard(guard, "args"), str(guard))
+
+
+def _strictest(guards: Iterable[Guard]) -> Iterable[Guard]:
+    """Of lower limits on one size, only the highest."""
+    kept: dict[object, Guard] = {}
+    for guard in guards:
+        slack = guard.left - guard.right
+        key = tuple(term for term in slack.terms if term[0]) if guard.relation == ">=" else guard
+        known = kept.setdefault(key, guard)
+        if (known.left - known.right - slack).is_positive:
+            kept[key] = guard
+    return kept.values()
 
 
 def address_checks(ports: Iterable[Port]) -> Iterator[Check]:

@@ -13,6 +13,13 @@ from evt.ir.nodes import Node
 
 # A value with no name of its own is written where it is used, if its text is no longer than this.
 _LONGEST_INLINED = 56
+# How tightly the operators bind whose order every reader knows. The others keep parentheses.
+_RANKS = {
+    **dict.fromkeys(("?", ":"), 1),
+    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 2),
+    **dict.fromkeys(("+", "-"), 3),
+    **dict.fromkeys(("*", "/"), 4),
+}
 _UNQUALIFIED_NAME = re.compile(r"(?<![\w:.])[A-Za-z]\w*")
 
 
@@ -93,15 +100,33 @@ def _conversion(source: DType, target: DType) -> str:
 
 
 def _fill(spelling: str, operands: list[str]) -> str:
-    """Put the operands in their places, in parentheses unless they are arguments of a call."""
-    bare = re.sub(r"(?<=[(,])( ?)\{(\d+)\}(?=[,)])", r"\1{bare[\2]}", spelling)
+    """Put the operands in their places, in parentheses where a compiler or a reader needs them."""
     if spelling == "{0}":
         return operands[0]
-    return bare.format(*(x if _is_primary(x) else f"({x})" for x in operands), bare=operands)
+    if re.fullmatch(r"\{0\}( \S+ \{\d\})+", spelling):
+        rank = _rank(spelling)
+        is_bare = [_is_primary(x) or (_rank(x) > rank > 0 and x[0] != "!") for x in operands]
+    else:
+        is_bare = list(map(_is_primary, operands))
+    arguments = re.sub(r"(?<=[(,])( ?)\{(\d+)\}(?=[,)])", r"\1{bare[\2]}", spelling)
+    wrapped = (x if bare else f"({x})" for x, bare in zip(operands, is_bare, strict=True))
+    return arguments.format(*wrapped, bare=operands)
+
+
+def _rank(text: str) -> int:
+    """That of the loosest operator outside all parentheses."""
+    operators = _outermost(text).split(" ")[1::2]
+    return min(
+        (_RANKS.get(operator, 0) for operator in operators), default=max(_RANKS.values()) + 1
+    )
 
 
 def _is_primary(text: str) -> bool:
     """Whether this is a name, an unsigned literal or a call."""
-    while (outer := re.sub(r"\([^()]*\)", "", text)) != text:
+    return re.fullmatch(r"[\w:]+|\d[\d.]*(e[-+]\d+)?f", _outermost(text)) is not None
+
+
+def _outermost(text: str) -> str:
+    while "(" in text and (outer := re.sub(r"\([^()]*\)", "", text)) != text:
         text = outer
-    return re.fullmatch(r"[\w:]+|\d[\d.]*(e[-+]\d+)?f", text) is not None
+    return text

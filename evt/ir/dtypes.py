@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from evt.ir.errors import ArgumentError
 
 Array = NDArray[Any]
+_finfo: Any = ml_dtypes.finfo  # It has no annotations.
 
 
 class Kind(IntEnum):
@@ -111,7 +112,7 @@ def convert(values: ArrayLike, dtype: DType) -> Array:
         if dtype.kind is Kind.FLOAT:
             array = array.astype(np.float32)
             if dtype.size == 1:
-                largest = np.float32(ml_dtypes.finfo(dtype.numpy).max)
+                largest = np.float32(_finfo(dtype.numpy).max)
                 array = np.clip(array, -largest, largest)
             return np.asarray(array.astype(dtype.numpy))
         limits = np.iinfo(dtype.numpy)

@@ -94,8 +94,8 @@ class _Evaluator:
 
     def _argument(self, parameter: Parameter, value: Any) -> Array:
         spec = parameter.spec
-        given = convert(spec.default if value is None else value, spec.dtype)
-        return np.broadcast_to(given, self.shape(spec.shape))
+        given: Any = spec.default if value is None else value
+        return np.broadcast_to(convert(given, spec.dtype), self.shape(spec.shape))
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(dim.evaluate(self.sizes) for dim in shape)
@@ -173,7 +173,7 @@ class _ElementForm(_Evaluator):
     def run(self) -> list[Array]:
         product = self.graph.product
         self.product = self.product if product.is_batched else self.product[np.newaxis]
-        self.coordinates = dict(
+        self.coordinates: dict[str, Array] = dict(
             zip("lmn", np.indices(self.product.shape, sparse=True), strict=True)
         )
         if product.grouped:

@@ -1,6 +1,7 @@
 """Integer expressions over coordinates, kept in a normal form so that equal ones compare equal."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -212,7 +213,7 @@ class Index:
 
     @cached_property
     def _text(self) -> str:
-        return str(self.compute(lambda var: Text(var.name), lambda dim: Text.of(str(dim))))
+        return str(self.compute(lambda var: Text(var.name), lambda dim: Text.of(size_text(dim))))
 
     def __str__(self) -> str:
         return self._text
@@ -249,6 +250,11 @@ class Text:
 
     def __str__(self) -> str:
         return self.text
+
+
+def size_text(size: Dim) -> str:
+    """With L, M and N for the product's sizes, since l, m and n are coordinates in them here."""
+    return re.sub(r"\b[lmn]\b", lambda match: match[0].upper(), str(size))
 
 
 def _atom_range(atom: Atom) -> Range | None:

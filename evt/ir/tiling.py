@@ -50,7 +50,7 @@ def in_runs(view: View, length: int, n_factor: int = 1) -> View:
     return view.substitute({"n": _COLUMN_BLOCK * length + column_in_run(length)}, sizes)
 
 
-def cuts_runs(bounds: Iterable[Bound], length: int) -> bool:
+def _cuts_runs(bounds: Iterable[Bound], length: int) -> bool:
     """Whether these bounds of `in_runs` may hold in one part of a run and not in another."""
     return any(
         COLUMN in (index // length if Dim.of(length).divides(limit) else index).variables
@@ -58,10 +58,15 @@ def cuts_runs(bounds: Iterable[Bound], length: int) -> bool:
     )
 
 
+def varies_in_runs(runs: View, length: int) -> bool:
+    """Whether a view of `in_runs` may tell the columns of a run apart."""
+    return any(COLUMN in x.variables for x in runs.coordinates) or _cuts_runs(runs.bounds, length)
+
+
 def steady_run(view: View, longest: int) -> int:
     """The longest aligned run, up to `longest` columns, that has a single source element."""
     length = min(longest, view.lookup_run)
-    while length > 1 and "n" in view.variables and COLUMN in in_runs(view, length).variables:
+    while length > 1 and "n" in view.variables and varies_in_runs(in_runs(view, length), length):
         length //= 2
     return length
 
@@ -79,8 +84,8 @@ def vector_length(view: View, spec: Spec) -> int:
         start = runs.along(spec.unit_axis, runs.coordinates[spec.unit_axis] - column_in_run(length))
         is_aligned = start.coordinates[spec.unit_axis] % length == Index()
         # The tensor's own edges cut no aligned run, as its unit axis is whole runs long.
-        is_cut = cuts_runs(set(runs.bounds) - _edges(runs, spec), length)
-        if is_aligned and not is_cut and COLUMN not in View((), start.coordinates).variables:
+        bounds = tuple(set(runs.bounds) - _edges(runs, spec))
+        if is_aligned and not varies_in_runs(View(view.axes, start.coordinates, bounds), length):
             return length
         length //= 2
     return 1

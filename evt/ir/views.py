@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pycute
 
 from evt.ir.dims import ONE, ZERO, Dim, Shape, format_shape, volume
-from evt.ir.index import Index, Var
+from evt.ir.index import Index, Var, size_text
 from evt.ir.spec import VECTOR_BYTES
 
 
@@ -18,7 +18,7 @@ class Bound(NamedTuple):
     limit: Dim
 
     def __str__(self) -> str:
-        return f"0 <= {self.coordinate} < {self.limit}"
+        return f"0 <= {self.coordinate} < {size_text(self.limit)}"
 
 
 @dataclass(frozen=True)

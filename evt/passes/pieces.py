@@ -16,7 +16,7 @@ from evt.ir.graph import Graph
 from evt.ir.index import Index
 from evt.ir.nodes import Node
 from evt.ir.reducers import AMAX, AMIN, ARGMAX, NOWHERE
-from evt.ir.tiling import COLUMN, column_in_run, cuts_runs, in_runs
+from evt.ir.tiling import column_in_run, in_runs, varies_in_runs
 from evt.ir.views import Bound, View
 from evt.passes.elements import Elements, constant, element, select
 from evt.passes.propagate import cast
@@ -162,11 +162,7 @@ class Placer:
 
         def holds(n_factor: int) -> bool:
             outer, inner = (in_runs(x, width, n_factor) for x in (kept, reduced))
-            return (
-                inner.variables.isdisjoint("lm")
-                and COLUMN not in View((), outer.coordinates).variables
-                and not cuts_runs(outer.bounds, width)
-            )
+            return inner.variables.isdisjoint("lm") and not varies_in_runs(outer, width)
 
         return width in self.group_widths and self._holds_for_runs(holds, width)
 
@@ -188,11 +184,7 @@ class Placer:
         def holds(n_factor: int) -> bool:
             pairs = in_runs(piece.view, 2, n_factor)
             even = pairs.coordinates[axis] - column_in_run(2)
-            return (
-                even % 2 == Index()
-                and COLUMN not in View((), pairs.along(axis, even).coordinates).variables
-                and not cuts_runs(pairs.bounds, 2)
-            )
+            return even % 2 == Index() and not varies_in_runs(pairs.along(axis, even), 2)
 
         return piece.domain is None and piece.width == 1 and self._holds_for_runs(holds, 2)
 

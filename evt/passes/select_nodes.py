@@ -26,7 +26,9 @@ def select_nodes(graph: Graph, target: Target) -> Graph:
     # rest go directly, loads before stores, since those gain less.
     room = target.staged_row_bytes
     chosen: dict[Node, Access] = {}
-    for node, action in (*graph.find(nodes.Store), *graph.find(nodes.Load)):
+    moves: list[tuple[Node, nodes.Load | nodes.Store]] = [*graph.find(nodes.Store)]
+    moves += graph.find(nodes.Load)
+    for node, action in moves:
         access = next(fitting(action), Access.DIRECT) if node in graph.gemm_nodes else Access.DIRECT
         if room is not None and access in (Access.TILE, Access.BOX):
             row_bytes = columns * node.dtype.size // repeat_width(action.view)

@@ -1,4 +1,4 @@
-"""`Index` simplifies as it is built. Its value, its range and its C text are held to brute force."""
+"""`Index` simplifies as it is built. Its value, range and C text are held to brute force."""
 
 import operator
 import random

@@ -38,6 +38,12 @@ def test_gathered_rows_are_still_read_in_vectors():
     assert vector_length(load.view, graph.spec_of(load)) == 8
 
 
+def test_scattered_rows_of_a_slice_are_still_written_in_vectors():
+    graph = graph_of(lower(lambda acc, rows: evt.scatter(acc[:, 64:128], rows), "i32[m]"))
+    ((_, store),) = graph.find(nodes.Store)
+    assert vector_length(store.view, graph.spec_of(store)) == 8
+
+
 @pytest.mark.parametrize(("start", "is_box"), [(32, True), (8, False)])
 def test_stored_boxes_must_tile_their_tensor(start, is_box):
     graph = graph_of(lower(lambda acc: acc[:, start:]))
