@@ -1,0 +1,62 @@
+"""What a target or a configuration cannot do is refused in Python, with the way out."""
+
+import pytest
+
+import evt
+from evt.backend.targets import get_target
+from evt.ir.errors import FusionError, TargetError
+from tests.passes.lowering import accesses, lower
+
+
+def plain(acc):
+    return acc
+
+
+def total(acc, *tiles):
+    return sum(tiles, acc)
+
+
+@pytest.mark.parametrize("spelling", ["sm90", "SM90", "sm_90a", " 90 ", 90, "9.0", "compute_90"])
+def test_a_target_has_many_spellings(spelling):
+    assert get_target(spelling).name == "sm90"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "sm75"}, "no target 'sm75'; it has sm80, sm89, sm90, sm100"),
+        ({"target": "sm80", "a": "e4m3[m,k]", "b": "e4m3[n,k].T"}, "use target sm89, sm90, sm100"),
+        ({"a": "i8[m,k]", "b": "i8[k,n]"}, "make b the transpose of a row-major"),
+        ({"a": "e4m3[k,m].T", "b": "e4m3[n,k].T"}, "make a row-major"),
+        ({"a": "f32[m,k]", "b": "f32[k,n]"}, "pass tf32=True"),
+        ({"a": "i32[m,k]", "b": "i32[k,n]"}, "convert it to one of f16, bf16"),
+        ({"config": {"tiles": (128, 128, 64)}}, "a dict of tile, stages"),
+        ({"config": {"tile": (128, 128)}}, "3 positive integers"),
+        ({"config": {"tile": (100, 128, 64)}}, "64, 128 or 256 rows"),
+        ({"config": {"schedule": "fast"}}, "'cooperative' or 'pingpong'"),
+        ({"config": {"tile": (128, 256, 64), "stages": 8}}, "bytes of shared memory"),
+        ({"config": {"stages": 1}}, "at least 2 stages"),
+        ({"target": "sm80", "config": {"tile": (128, 128, 64), "stages": 5}}, "shared memory"),
+    ],
+)
+def test_refuses(options, message):
+    with pytest.raises(TargetError, match=message):
+        lower(plain, **options)
+
+
+def test_operands_that_tma_cannot_read_take_the_older_kernel():
+    kernel = lower(plain, a=evt.spec("bf16[m,k]", align=2))
+    assert "a is aligned to 4 bytes, and TMA needs 16" in kernel.explain()
+    assert "evt::sm80::Gemm" in kernel.source
+
+
+@pytest.mark.parametrize("target", ["sm90", "sm100"])
+def test_tiles_for_which_shared_memory_has_no_room_are_loaded_directly(target):
+    loads, _ = accesses(total, *["f32[m,n]"] * 20, target=target)
+    assert len(loads) == 20
+    assert {"c", "direct"} <= set(loads.values())
+
+
+def test_too_many_tensors_are_refused():
+    with pytest.raises(FusionError, match="one kernel can have 128"):
+        lower(total, *["f32[n]"] * 130)

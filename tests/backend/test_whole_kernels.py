@@ -1,0 +1,63 @@
+"""A few whole kernels, which between them hold every node of every family, compile cleanly."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import evt
+from evt.backend.families import FAMILIES
+from evt.runtime.build import LOG
+from tests.cases import CASES
+from tests.cases.views import rotate, swiglu
+from tests.passes.lowering import graph_of, lower
+
+
+def everything(acc, c, other, row, column, scale, table, rows, alpha):
+    x = alpha * acc * scale + c * row + other - column + table[rows]
+    turned = rotate(x, 0.8, 0.6) + evt.iota(acc, -1) / acc.shape[-1]
+    heads = turned.unflatten(-1, (-1, 32))
+    normed = heads / heads.abs().amax(-1, keepdim=True)
+    return x, normed.flatten(-2), x.argmax(-1), (x * x).mean(0)
+
+
+def boxes(acc, window):
+    return swiglu(acc + window[:, 8 : acc.shape[-1] + 8]), evt.logsumexp(acc, -1)
+
+
+_SPECS = ("bf16[m,n]", "i8[m,n]", "f32[n]", "f32[m,1]", "f32[]", "bf16[p,n]", "i32[m]", 0.5)
+_FP8 = {"a": "e4m3[m,k]", "b": "e4m3[n,k].T"}
+KERNELS = {
+    "everything-sm80": lambda: lower(everything, *_SPECS, target="sm80"),
+    "fp8-sm89": lambda: lower(boxes, "bf16[m,wide]", target="sm89", **_FP8),
+    "everything-sm90": lambda: lower(everything, *_SPECS, target="sm90"),
+    "boxes-sm90": lambda: lower(boxes, "bf16[m,wide]", target="sm90", **_FP8),
+    "experts-sm90": lambda: CASES["experts"].kernel("sm90"),
+    "everything-sm100": lambda: lower(everything, *_SPECS, target="sm100"),
+    "boxes-sm100": lambda: lower(boxes, "bf16[m,wide]", target="sm100"),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_kernels_hold_every_node(family):
+    graphs = (graph_of(make()) for name, make in KERNELS.items() if name.endswith(family))
+    actions = (node.action for graph in graphs for node in graph.nodes)
+    held = {(type(action), getattr(action, "access", None)) for action in actions}
+    assert not FAMILIES[family].implementations.keys() - held
+
+
+@pytest.fixture(scope="module")
+def builds(request):
+    """Those of the selected tests, two at a time."""
+    tests = (item for item in request.session.items if "builds" in item.fixturenames)
+    names = [item.callspec.params["name"] for item in tests if item.module is request.module]
+    with ThreadPoolExecutor(2) as pool:
+        yield {name: pool.submit(KERNELS[name]().build) for name in names}
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", KERNELS)
+def test_compiles_with_no_warning_in_evts_own_code(builds, name):
+    log = builds[name].result().with_name(LOG).read_text(encoding="utf-8")
+    # CUTLASS's and CUDA's headers are named by absolute paths, and ours by relative ones.
+    assert not re.findall(r"^(?!/)\S+[(:]\d+\S* warning.*", log, re.MULTILINE)
