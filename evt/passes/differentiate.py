@@ -114,7 +114,7 @@ class _Assembler:
         is_direct = _is_one_to_one(flat, volume(shape), axes, cotangent.width)
         if not is_direct or "n" not in axes:
             cotangent = self._transposer.narrowed(cotangent)
-        value = cotangent.within(self._transposer.inside(view)).masked
+        value = cotangent.within(*self._transposer.inside(view)).masked
 
         if axes != all_axes:
             over = "".join(axis for axis in all_axes if axis not in axes)

@@ -26,22 +26,27 @@ from evt.passes.propagate import cast
 _ZERO = constant(0.0, f32)
 
 
+# Booleans that all have to hold.
+Conditions = tuple[Node, ...]
+
+
 class Cotangent(NamedTuple):
     value: Node
-    # Where it counts; None for everywhere. Elsewhere, as outside a slice, the function's values
-    # are arbitrary, so a cotangent of zero would not do: a NaN would survive being multiplied.
-    live: Node | None = None
+    # Where it counts. Elsewhere, as outside a slice, the function's values are arbitrary, so a
+    # cotangent of zero would not do: a NaN would survive being multiplied.
+    live: Conditions = ()
     # This many neighbouring columns hold the same cotangent, which counts once.
     width: int = 1
 
-    def within(self, condition: Node | None) -> "Cotangent":
-        if self.live is None or condition is None:
-            return self._replace(live=self.live or condition)
-        return self._replace(live=apply("and", self.live, condition))
+    def within(self, *conditions: Node) -> "Cotangent":
+        return self._replace(live=tuple(dict.fromkeys((*self.live, *conditions))))
+
+    def given(self, conditions: Collection[Node]) -> "Cotangent":
+        return self._replace(live=tuple(x for x in self.live if x not in conditions))
 
     @property
     def masked(self) -> Node:
-        return self.value if self.live is None else select(self.live, self.value, _ZERO)
+        return select(_all(self.live), self.value, _ZERO) if self.live else self.value
 
 
 def axes_of(product: Product, domain: str | None) -> str:
@@ -73,7 +78,8 @@ class Transposer:
         self._graph = graph
         self._varying = varying_nodes(graph, wanted)
         self._elements = Elements()
-        self._conditions: dict[tuple[Bound, ...], Node | None] = {(): None}
+        self._conditions: dict[Bound, Node] = {}
+        self._bounds: dict[Node, Bound] = {}
         # A value that several stages use has a cotangent in the domain of each.
         self._pending: dict[Node, dict[str | None, Cotangent]] = defaultdict(dict)
 
@@ -100,21 +106,33 @@ class Transposer:
                 for operand, onward in zip(node.operands, self._through(node, named), strict=True):
                     self._send(operand, domain, onward)
 
-    def inside(self, view: View) -> Node | None:
-        return self._condition(view.bounds)
+    def inside(self, view: View) -> Conditions:
+        return tuple(map(self._condition, view.where().bounds))
 
     def narrowed(self, cotangent: Cotangent, width: int = 1) -> Cotangent:
         """The same cotangent, left to the first `width` of the columns that hold it."""
         if cotangent.width == width:
             return cotangent
         place = Index.of(self._graph.product.axes[2]) % cotangent.width
-        is_first = self._condition((Bound(place, Dim.of(width)),))
+        is_first = self._condition(Bound(place, Dim.of(width)))
         return cotangent.within(is_first)._replace(width=width)
 
-    def _condition(self, bounds: tuple[Bound, ...]) -> Node | None:
-        if bounds not in self._conditions:
-            self._conditions[bounds] = self._elements.inside(bounds)
-        return self._conditions[bounds]
+    def _condition(self, bound: Bound) -> Node:
+        if bound not in self._conditions:
+            self._conditions[bound] = self._elements.inside((bound,))
+            self._bounds[self._conditions[bound]] = bound
+        return self._conditions[bound]
+
+    def _steady(self, live: Conditions, axes: str, width: int | None = None) -> Conditions:
+        """Those that plainly do not change along `axes`, or within runs of `width` columns."""
+        column = Index.of(self._graph.product.axes[2])
+
+        def is_steady(index: Index, limit: Dim) -> bool:
+            if width is None or index.terms != column.terms:
+                return index.variables <= set("lmn") - set(axes)
+            return Dim.of(width).divides(index.offset) and Dim.of(width).divides(limit)
+
+        return tuple(x for x in live if x in self._bounds and is_steady(*self._bounds[x]))
 
     def _send(self, node: Node, domain: str | None, cotangent: Cotangent | None) -> None:
         if cotangent is not None and node in self._varying:
@@ -124,10 +142,12 @@ class Transposer:
     def _add(self, left: Cotangent, right: Cotangent) -> Cotangent:
         width = min(left.width, right.width)
         left, right = self.narrowed(left, width), self.narrowed(right, width)
-        if left.live is right.live:
-            return left._replace(value=_plus(left.value, right.value))
-        live = left.live and right.live and apply("or", left.live, right.live)
-        return Cotangent(_plus(left.masked, right.masked), live, width)
+        shared = tuple(x for x in left.live if x in right.live)
+        left, right = left.given(shared), right.given(shared)
+        total = Cotangent(_plus(left.masked, right.masked), shared, width)
+        if not left.live or not right.live or _are_opposite(left.live, right.live):
+            return total
+        return total.within(apply("or", _all(left.live), _all(right.live)))
 
     def _through(self, node: Node, cotangent: Cotangent) -> Iterable[Cotangent | None]:
         match node.action:
@@ -146,7 +166,13 @@ class Transposer:
                 return [Cotangent(Node(nodes.Interleave(), columns, f32), live)]
             case nodes.Interleave():
                 value, live, _ = self.narrowed(cotangent)
-                return (Cotangent(_pick(j, value), live and _pick(j, live), 2) for j in (0, 1))
+                steady = self._steady(live, "n", 2)
+                return (
+                    Cotangent(_pick(j, value), steady, 2).within(
+                        *(_pick(j, x) for x in live if x not in steady)
+                    )
+                    for j in (0, 1)
+                )
             case nodes.ReduceGroup(reducer, width) as group:
                 value, live, _ = self._widened(cotangent, width)
                 over, (operand,) = partial(_reduced, group), node.operands
@@ -158,12 +184,19 @@ class Transposer:
         if cotangent.width == width:
             return cotangent
         over = _over_pair if width == 2 else partial(_reduced, nodes.ReduceGroup(SUM, width))
-        return self._summed(cotangent, over, across_columns=True)._replace(width=width)
+        return self._summed(cotangent, over, "n", width)._replace(width=width)
 
-    def _summed(self, cotangent: Cotangent, over: Reduce, *, across_columns: bool) -> Cotangent:
-        live = cotangent.live and apply("gt", over(AMAX, cast(cotangent.live, f32)), _ZERO)
-        each_once = self.narrowed(cotangent) if across_columns else cotangent
-        return Cotangent(over(SUM, each_once.masked), live, each_once.width)
+    def _summed(
+        self, cotangent: Cotangent, over: Reduce, axes: str, width: int | None = None
+    ) -> Cotangent:
+        """The sum along `axes`, or within runs of `width` columns. It counts if any part does."""
+        steady = self._steady(cotangent.live, axes, width)
+        parts = cotangent.given(steady)
+        each_once = self.narrowed(parts) if "n" in axes else parts
+        total = Cotangent(over(SUM, each_once.masked), steady, each_once.width)
+        if not parts.live:
+            return total
+        return total.within(apply("gt", over(AMAX, cast(_all(parts.live), f32)), _ZERO))
 
     def _through_axes(
         self, node: Node, action: nodes.ReduceAxes, arrived: dict[str | None, Cotangent]
@@ -172,7 +205,7 @@ class Transposer:
         for domain, part in arrived.items():
             if spread := "".join(x for x in axes_of(self._graph.product, domain) if x not in kept):
                 over = partial(_reduced, nodes.ReduceAxes(SUM, spread, domain))
-                parts.append(self._summed(part, over, across_columns="n" in spread))
+                parts.append(self._summed(part, over, spread))
             else:
                 parts.append(part)
         total = reduce(self._add, parts)
@@ -187,6 +220,18 @@ class Transposer:
                 action.reducer, value, node, compared, partial(_reduced, action)
             )
         self._send(operand, action.domain, total._replace(value=value))
+
+
+def _all(conditions: Conditions) -> Node:
+    return reduce(partial(apply, "and"), conditions)
+
+
+def _are_opposite(left: Conditions, right: Conditions) -> bool:
+    """Whether they are the two sides of one `where`."""
+    return any(
+        len(x) == 1 and x[0].action == nodes.Pointwise(OPS["invert"]) and x[0].operands == y
+        for x, y in ((left, right), (right, left))
+    )
 
 
 def _reduced(like: nodes.ReduceGroup | nodes.ReduceAxes, reducer: Reducer, value: Node) -> Node:

@@ -82,6 +82,7 @@ def built_together():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stages.Program, "launcher", collect)
+        patch.setattr(stages.Program, "spill_bytes", lambda program, device: 0)
         for function in ARGUMENTS:
             results = as_tuple(evt.epilogue(function, config=CONFIG)(*inputs(function, 129)))
             sum(result.sum() for result in results).backward()

@@ -126,6 +126,16 @@ def test_a_pinned_tile_holds_for_the_backward_kernel(device):
     assert backward_plans(device)[0].config.tile == (128, 192, 64)
 
 
+def test_a_config_that_only_the_forward_kernel_fits_is_dropped(device):
+    def function(acc, x):
+        return (acc * x).sin()
+
+    fused = evt.epilogue(function, config={"tile": (128, 128, 64), "stages": 6})
+    compare(fused, function, *operands(), normal(M, N), tolerance=HALF)
+    forward, backward = (plan.config for plan, _ in device.builds)
+    assert (forward.tile, forward.stages) == ((128, 128, 64), 6) != (backward.tile, backward.stages)
+
+
 def test_the_backward_pass_is_that_of_the_function_as_it_was_called():
     gain = 2.0
     fused, (a, b) = evt.epilogue(lambda acc: acc * gain), operands()
