@@ -1,4 +1,5 @@
-# cmake -S . -B build -Devt_DIR="$(evt cmake-dir)" && cmake --build build -j && ctest --test-dir build
+# cmake -S examples/cmake -B build -Devt_DIR="$(evt cmake-dir)"
+# cmake --build build -j && ctest --test-dir build
 cmake_minimum_required(VERSION 3.20)
 project(evt_example LANGUAGES CXX CUDA)
 
