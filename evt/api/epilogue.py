@@ -3,7 +3,7 @@
 import functools
 import pkgutil
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import MethodType
 from typing import Any, cast, overload
@@ -57,14 +57,28 @@ class Epilogue(Launchable):
         trace = self._trace(inputs)
         has_specs = any(isinstance(leaf, Spec) for leaf in inputs.leaves)
         sizes = None if has_specs else inputs.bind(trace.graph)
-        devices = (leaf.device for leaf in inputs.leaves if isinstance(leaf, Tensor))
-        device = next((device for device in devices if device is not None), None)
+        device = _first_device(inputs)
 
         specs = choose_specs(trace, inputs, flatten_out(out, trace.results), sizes)
         lowered = trace.lower(specs, self._target(device))
         if sizes is not None:
             check_guards(lowered.graph.guards, sizes)
         return Kernel(lowered.program(sizes), self._signature, device)
+
+    def prebuild(
+        self, a: Any, b: Any, /, *args: Any, m: int | Iterable[int], out: Any = None, **kwargs: Any
+    ) -> list[Kernel]:
+        """Build the kernels that calls like this one choose when `a` has any of `m` rows.
+
+        It takes arrays, or specs with a number for every size but m. It needs nvcc, but no GPU.
+        An argument of the function's own that is called `m` goes by position.
+        """
+        from evt.api.prebuild import prebuild
+
+        inputs = self._inputs(a, b, args, kwargs)
+        device = _first_device(inputs)
+        programs = prebuild(self._matches, inputs, out, m, self._target(device), device)
+        return [Kernel(program, self._signature, device) for program in programs]
 
     def __get__(self, instance: object, owner: type | None = None) -> "Epilogue":
         torch = sys.modules.get("torch")
@@ -132,6 +146,11 @@ class Epilogue(Launchable):
         return target_for_capability(driver.compute_capability(device))
 
 
+def _first_device(inputs: Inputs) -> int | None:
+    devices = (leaf.device for leaf in inputs.leaves if isinstance(leaf, Tensor))
+    return next((device for device in devices if device is not None), None)
+
+
 class _BoundMethods:
     """Gives the same `Epilogue` for the same method of the same object. A copy starts empty."""
 
@@ -159,6 +178,7 @@ def epilogue(function: Any = None, /, **options: Any) -> Any:
     config: an `evt.Config` or a dict, to pin the tile, cluster or schedule.
     fast_math: whether activations use fast approximations. Default: True.
     tf32: whether f32 operands may be multiplied as TF32. Default: False.
+    tune: whether a size class's first call times several configurations. Default: False.
     passes: `evt.Pass` objects to run beside the built-in ones.
     dump: called after each pass with its name and the graph.
     """

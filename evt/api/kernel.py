@@ -9,6 +9,7 @@ from evt.api.files import encoded, write_files
 from evt.api.inputs import Inputs, Leaf, dtype_of, layout_of
 from evt.api.launchable import Launchable, Match
 from evt.api.layouts import check_result
+from evt.api.spills import report_spill
 from evt.api.stages import Program, Trace
 from evt.backend.bundle import bundle_kernel, bundle_types
 from evt.backend.config import Config
@@ -21,7 +22,7 @@ from evt.ir.binding import extents
 from evt.ir.dtypes import Kind, i32, i64
 from evt.ir.errors import ArgumentError
 from evt.ir.graph import Parameter
-from evt.runtime.build import build
+from evt.runtime.build import build, resource_usage
 from evt.runtime.layout import Layout
 
 
@@ -81,7 +82,9 @@ class Kernel(Launchable):
     def build(self) -> Path:
         """Compile into the cache, which needs nvcc but no GPU. Returns the shared library."""
         program = self._lone_program
-        return build(program.sources, program.architecture(self._device))
+        library = build(program.sources, program.architecture(self._device))
+        report_spill(program, resource_usage(library).spill_bytes)
+        return library
 
     def __repr__(self) -> str:
         return f"<evt.Kernel {self.name} for {self._lone_program.plan.target.name}>"
@@ -118,6 +121,12 @@ class Kernel(Launchable):
             dense = Layout.dense(parameter.spec.dtype, extents(parameter.spec, match.sizes))
             _check_unit_axis(parameter, layout_of(leaf) if isinstance(leaf, Tensor) else dense)
         return self._lone_program
+
+    def _settle(
+        self, program: Program, match: Match, inputs: Inputs, out: Sequence[Leaf], device: int
+    ) -> Program:
+        report_spill(program, program.spill_bytes(device))
+        return program
 
     def _is_current(self, trace: Trace) -> bool:
         return True

@@ -3,13 +3,14 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from evt.api.inputs import Inputs, Leaf, facts, layout_of
 from evt.api.memo import Memo
+from evt.api.spills import replace_if_spilling, report_spill
 from evt.api.stages import Program, Trace
 from evt.frontend.call import Signature, flatten_out
 from evt.frontend.tensors import Tensor
@@ -152,10 +153,25 @@ class Launchable(ABC):
             except ShapeError as error:
                 misfit = error
             else:
+                program = self._settle(program, match, inputs, given, device)
                 launch = _make_launch(program, match, inputs, given, device)
                 return Prepared(match.trace, launch, facts(given))
         assert misfit is not None
         raise misfit
+
+    def _settle(
+        self, program: Program, match: Match, inputs: Inputs, out: Sequence[Leaf], device: int
+    ) -> Program:
+        """`program`, or another for the same graph that proves better once it is built."""
+        if not match.trace.options.tune:
+            return replace_if_spilling(program, match.sizes, device)
+        from evt.api.tuning import tuned
+
+        leaves: Sequence[Any] = inputs.leaves
+        make_launch = partial(_make_launch, match=match, inputs=inputs, out=out, device=device)
+        program = tuned(program, match.sizes, leaves, device, make_launch)
+        report_spill(program, program.spill_bytes(device))
+        return program
 
 
 def _make_launch(

@@ -22,6 +22,7 @@ class Options:
     config: Config = field(default_factory=Config)
     fast_math: bool = True
     tf32: bool = False
+    tune: bool = False
     passes: tuple[Pass, ...] = ()
     dump: Callable[[str, Graph], None] | None = None
 
@@ -40,7 +41,7 @@ def _parse(name: str, value: Any) -> Any:
             return as_dtype(value)
         case "config", _:
             return Config.of(value)
-        case ("name", str()) | ("fast_math" | "tf32", bool()):
+        case ("name", str()) | ("fast_math" | "tf32" | "tune", bool()):
             return value
         case "dump", _ if callable(value):
             return value
@@ -64,6 +65,7 @@ _EXPECTED = {
     "config": "an evt.Config or a dict",
     "fast_math": "True or False",
     "tf32": "True or False",
+    "tune": "True or False",
     "passes": "a list of evt.Pass objects",
     "dump": "a function of a pass's name and the graph",
 }

@@ -11,7 +11,7 @@ from evt.api.inputs import Inputs, Leaf, dtype_of
 from evt.api.memo import Memo
 from evt.api.options import Options
 from evt.backend.config import Config
-from evt.backend.heuristics import choose_config
+from evt.backend.heuristics import choose_config, rank_configs
 from evt.backend.plan import Plan, make_plan
 from evt.backend.render import Sources, render
 from evt.backend.targets import fit_target
@@ -29,7 +29,7 @@ from evt.ir.target import Target
 from evt.passes.manager import PassManager
 from evt.passes.pipeline import default_passes
 from evt.runtime import driver
-from evt.runtime.build import build
+from evt.runtime.build import build, resource_usage
 from evt.runtime.launcher import Launcher
 from evt.runtime.overlap import Aliasing, find_aliasing
 
@@ -123,6 +123,13 @@ class Lowered:
     def program(self, sizes: Mapping[str, int] | None) -> "Program":
         """The program that suits these sizes best. It runs at any others too."""
         config = choose_config(self.graph, self.target, self.trace.options.config, sizes)
+        return self.program_with(config)
+
+    def rank(self, sizes: Mapping[str, int]) -> list[Config]:
+        return rank_configs(self.graph, self.target, self.trace.options.config, sizes)
+
+    def program_with(self, config: Config) -> "Program":
+        """`config` is complete."""
         return self._programs.obtain(config, lambda: Program(self, self._plan(config)))
 
     def _plan(self, config: Config) -> Plan:
@@ -152,6 +159,10 @@ class Program:
     def _launchers(self) -> dict[str, Launcher]:
         return {}
 
+    @cached_property
+    def _spills(self) -> Memo[int | None, int]:
+        return Memo(64)
+
     def architecture(self, device: int | None) -> str:
         """nvcc's name for what to build. With no device, that of the target's first card."""
         target = self.plan.target
@@ -168,12 +179,17 @@ class Program:
             )
         return architectures[capability]
 
-    def launcher(self, device: int) -> Launcher:
+    def launcher(self, device: int | None) -> Launcher:
         architecture = self.architecture(device)
         if architecture not in self._launchers:
             library = build(self.sources, architecture)
             self._launchers[architecture] = Launcher(library, self.plan.interface)
         return self._launchers[architecture]
+
+    def spill_bytes(self, device: int | None) -> int:
+        """Builds it, to see."""
+        library = self.launcher(device).library
+        return self._spills.obtain(device, lambda: resource_usage(library).spill_bytes)
 
 
 def _operand(name: str, leaf: Leaf) -> Operand:

@@ -18,6 +18,7 @@ from evt.frontend.tensors import Tensor
 from evt.ir.binding import extents
 from evt.ir.evaluate import evaluate
 from evt.runtime import driver
+from evt.runtime.workshop import Usage
 
 STREAM = 0x5EED
 WORKSPACE_SIZE = 1024
@@ -31,6 +32,7 @@ class Device:
     status: int = 0  # What launches return.
     builds: list = field(default_factory=list)  # Plans and architectures.
     launches: list = field(default_factory=list)
+    spills: dict = field(default_factory=dict)  # Bytes, by configuration.
 
 
 class Launch(NamedTuple):
@@ -43,6 +45,7 @@ class Launch(NamedTuple):
 class HostLauncher:
     def __init__(self, device, plan):
         self.device, self.plan, self.interface = device, plan, plan.interface
+        self.library = plan
         fields = [(m.name, _C_TYPES.get(m.c_type, ctypes.c_void_p)) for m in self.interface.members]
         self.struct = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
 
@@ -103,9 +106,13 @@ def install(monkeypatch):
         device.builds.append((plan, architecture))
         return plan
 
+    def resource_usage(library):
+        return Usage(168, device.spills.get(getattr(library, "config", None), 0))
+
     monkeypatch.setattr(frameworks, "Tensor", tensor)
     monkeypatch.setattr(stages, "render", lambda plan: plan)
     monkeypatch.setattr(stages, "build", build)
+    monkeypatch.setattr(stages, "resource_usage", resource_usage)
     monkeypatch.setattr(stages, "Launcher", lambda plan, _: HostLauncher(device, plan))
     monkeypatch.setattr(driver, "compute_capability", lambda _: device.capability)
     monkeypatch.setattr(driver, "is_current", lambda _: True)
