@@ -1,6 +1,5 @@
 """A call that `torch.autograd` records."""
 
-import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -25,8 +24,6 @@ from evt.passes.differentiate import Term
 from evt.runtime.frameworks.torch import TORCH_DTYPES
 
 Size = Callable[[Dim], Any]
-# Tracing records none of these, so a gradient would flow where the user meant to stop it.
-_GRADIENT_STOPS = ("detach", "no_grad", "inference_mode", "set_grad_enabled")
 
 
 class Runtime(NamedTuple):
@@ -127,13 +124,11 @@ def _obstacle(inputs: Inputs, leaf: Leaf, out: Any) -> str | None:
 
 
 def _check_function(trace: Trace) -> None:
-    code = getattr(inspect.unwrap(trace._function), "__code__", None)
-    for name in _GRADIENT_STOPS:
-        if code is not None and name in code.co_names:
-            raise TraceError(
-                f"`{trace.name}` calls `{name}`, but evt cannot stop a gradient inside an "
-                "epilogue; detach the argument before the call, or the result after it"
-            )
+    if trace.watch.switches_grad_mode:
+        raise TraceError(
+            f"`{trace.name}` changes PyTorch's grad mode, which a trace does not record; "
+            "stop the gradient with `.detach()` instead"
+        )
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]

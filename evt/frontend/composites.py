@@ -12,10 +12,12 @@ from evt.frontend.size import as_axis, as_dim, as_sequence, as_size, either
 from evt.frontend.value import Value, ValueLike, apply_op, as_number, as_value, cast
 from evt.ir.dtypes import Kind, as_dtype, boolean, f32
 from evt.ir.errors import ShapeError, TraceError
-from evt.ir.ops import OPS
+from evt.ir.nodes import Cast
+from evt.ir.ops import OPS, Op, Typing
 
 # Up to this exponent, a power of a float is a few multiplications.
 _SMALL_EXPONENT = 8
+_DETACH = Op("detach", 1, Typing.FLOAT, np.positive, "{0}", cost=0, gradient=lambda *_: (None,))
 
 
 def only_defaults(function: str, **options: tuple[object, object]) -> None:
@@ -85,6 +87,15 @@ def to(x: Value, dtype: object, *, copy: bool = False) -> Value:
     # With nothing to convert, PyTorch gives the same tensor.
     is_alias = converted.dtype is x.dtype and not copy
     return Value(converted.node, view_of=x) if is_alias else converted
+
+
+def detach(x: Value) -> Value:
+    """The same value, through which no gradient flows."""
+    if x.dtype.kind is not Kind.FLOAT:
+        return Value(x.node, view_of=x)
+    stopped = apply_op(_DETACH, x)
+    keeps_type = x.dtype is not f32 or isinstance(x.node.action, Cast)
+    return Value((cast(stopped, x.dtype) if keeps_type else stopped).node, view_of=x)
 
 
 def full_like(x: Value, fill_value: ValueLike, dtype: object = None) -> Value:

@@ -11,10 +11,11 @@ from evt.frontend.recorder import Recorder
 
 
 class Watch:
-    __slots__ = ("_probes",)
+    __slots__ = ("_probes", "switches_grad_mode")
 
     def __init__(self) -> None:
         self._probes: list[Probe] = []
+        self.switches_grad_mode = False  # As `torch.no_grad` does.
 
     def is_stale(self) -> bool:
         for read, then in self._probes:
@@ -46,6 +47,8 @@ def run(thunk: Callable[[], Any], function: object, constants: Iterable[object])
     returned = recorder.run(thunk)
     # Taken afterwards, so that what the function itself has changed does not count.
     watch._probes += find_probes(recorder, [function, *constants])
+    files = (code.co_filename for code in recorder.library_code.values())
+    watch.switches_grad_mode = any(file.endswith("grad_mode.py") for file in files)
     if not recorder.is_complete:
         watch._probes.append((lambda: False, True))  # Always stale.
     return returned

@@ -105,7 +105,7 @@ def test_vmap_launches_once_for_each_entry(device):
     fused, x, w = evt.epilogue(lambda acc: acc + 1, name="fused"), whole(3, 5, 8), whole(8, 16)
     np.testing.assert_array_equal(jax.vmap(lambda x: fused(x, w))(x), x @ w + 1)
     assert len(device.launches) == 3
-    with pytest.raises(ValueError, match="cannot be differentiated"):
+    with pytest.raises(evt.Error, match="only for PyTorch"):
         jax.grad(lambda x: fused(x, w).sum())(x[0])
 
 

@@ -90,6 +90,13 @@ def test_a_cast_passes_the_gradient_through():
     compare(evt.epilogue(function), function, *operands(), tolerance=HALF)
 
 
+def test_detach_stops_the_gradient():
+    def function(acc, scale):
+        return acc * (acc * scale).detach() + scale
+
+    compare(evt.epilogue(function), function, *operands(), normal(N), tolerance=HALF)
+
+
 def test_one_tensor_in_two_places():
     def function(acc, x):
         return acc * x
@@ -186,8 +193,8 @@ def test_what_has_no_gradient_is_refused_before_any_launch(device):
         fused(*operands(torch.float8_e4m3fn), bias)
     with pytest.raises(evt.Error, match="`table` requires grad, but a table"):
         evt.epilogue(lambda acc, table, i: acc + table[i])(a, b, normal(9, N), torch.arange(M))
-    with pytest.raises(evt.Error, match="calls `detach`"):
-        evt.epilogue(lambda acc: acc * acc.detach())(a, b)
+    with pytest.raises(evt.Error, match="changes PyTorch's grad mode"):
+        evt.epilogue(lambda acc: acc * torch.no_grad()(torch.abs)(acc))(a, b)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(evt.Error, match="`bias` is a dual"):
         fused(a, b, torch.autograd.forward_ad.make_dual(bias, bias))
     assert not device.launches

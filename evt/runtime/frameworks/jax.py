@@ -2,10 +2,10 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -45,14 +45,24 @@ def run(launch: Launch, inputs: Sequence[Input], out: Sequence[Tensor | None]) -
     )
     numbers = [0 if leaf is None or isinstance(leaf, Tensor) else leaf for leaf in inputs]
     offsets = [launch.offsets[port] for port in ports] + launch.offsets[len(inputs) :]
-    *results, _ = call(
-        *arrays,
+    launch_on = partial(
+        call,
         library=str(launch.launcher.library),
         name=launch.launcher.interface.name,
         arguments=np.frombuffer(launch.pack(numbers + [0] * len(types)), np.uint8),
         offsets=np.array(offsets, np.int64),
     )
+    guarded = jax.custom_jvp(lambda *arrays: launch_on(*arrays))
+    guarded.defjvp(_refuse_derivative)
+    *results, _ = guarded(*arrays)
     return list(results)
+
+
+def _refuse_derivative(primals: object, tangents: object) -> NoReturn:
+    raise ArgumentError(
+        "evt has gradients only for PyTorch; pass the arrays through `jax.lax.stop_gradient`, or "
+        "wrap the call in a `jax.custom_vjp` of your own"
+    )
 
 
 def device_of_tracer(array: Any) -> int | None:
