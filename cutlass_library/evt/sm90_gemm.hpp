@@ -16,11 +16,11 @@ class CollectiveEpilogue;
 #include <cutlass/epilogue/collective/sm90_epilogue_tma_warpspecialized.hpp>
 #include <cutlass/gemm/collective/collective_mma_decl.hpp>
 #include <cutlass/gemm/collective/sm90_mma_tma_gmma_ss_warpspecialized.hpp>
-#include <cutlass/gemm/collective/sm90_mma_tma_gmma_ss_warpspecialized_fp8.hpp>
 #include <cutlass/gemm/kernel/sm90_gemm_tma_warpspecialized_cooperative.hpp>
 #include <cutlass/gemm/kernel/sm90_gemm_tma_warpspecialized_pingpong.hpp>
 // clang-format on
 
+#include "sm90_promotion.hpp"
 #include "sm90_scheduler.hpp"
 
 namespace evt::sm90 {
@@ -53,7 +53,7 @@ struct FromAnyRow : Mainloop {
 
 }  // namespace detail
 
-// With `kPromote`, FP8 products are added into a second accumulator every few instructions.
+// With `kPromote`, FP8 sums move into full floats after each stage.
 template <class Tiling, class ClusterShape, int kStages, class ElementA, class StrideA,
           class ElementB, class StrideB, bool kPromote = false>
 struct Mainloop {
@@ -68,17 +68,16 @@ struct Mainloop {
   using Schedule =
       std::conditional_t<kWarpGroups == 2, cutlass::gemm::KernelTmaWarpSpecializedCooperative,
                          cutlass::gemm::KernelTmaWarpSpecializedPingpong>;
-  using Policy = std::conditional_t<
-      kPromote, cutlass::gemm::MainloopSm90TmaGmmaWarpSpecializedFP8<kStages, ClusterShape, Schedule>,
-      cutlass::gemm::MainloopSm90TmaGmmaWarpSpecialized<kStages, ClusterShape, Schedule>>;
+  using Policy = cutlass::gemm::MainloopSm90TmaGmmaWarpSpecialized<kStages, ClusterShape, Schedule>;
   using TiledMma = decltype(cute::make_tiled_mma(
       cute::GMMA::ss_op_selector<typename A::Mma, typename B::Mma, Accumulator, TileShape, A::kMajor,
                                  B::kMajor>(),
       cute::Layout<cute::Shape<cute::Int<kWarpGroups>, cute::_1, cute::_1>>{}));
-  using Dense = cutlass::gemm::collective::CollectiveMma<
+  using Stock = cutlass::gemm::collective::CollectiveMma<
       Policy, TileShape, ElementA, StrideA, ElementB, StrideB, TiledMma, typename A::Copy,
       typename A::SmemAtom, void, cute::identity, typename B::Copy, typename B::SmemAtom, void,
       cute::identity>;
+  using Dense = std::conditional_t<kPromote, Promoting<Stock>, Stock>;
   using Collective = std::conditional_t<Tiling::kIsGrouped, detail::FromAnyRow<Dense>, Dense>;
 };
 
@@ -153,7 +152,7 @@ struct Gemm {
     args.epilogue = epilogue;
     args.hw_info.sm_count = clusters;  // Unused, but CUTLASS would ask the driver for it.
     int const rows = Tiling::kIsGrouped ? problem.m / problem.l : problem.m;
-    bool const along_n = kRaster ? kRaster == 'n' : problem.n < rows;
+    [[maybe_unused]] bool const along_n = kRaster ? kRaster == 'n' : problem.n < rows;
     args.scheduler = {{{problem.m, problem.n}, problem.offsets}, problem.l, kPanel, along_n};
     return launch_kernel(gemm_kernel<Kernel>, grid, stream,
                          Kernel::to_underlying_arguments(args, nullptr));

@@ -1,5 +1,6 @@
 """Prints a plan through the templates."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -63,6 +64,8 @@ def node_headers(plan: Plan) -> list[str]:
         "reduce.hpp": bool(plan.graph.find(nodes.ReduceGroup)),
         "sizes.hpp": True,
         "sm90_box.hpp": nodes.Access.BOX in accesses,
+        "sm90_vector.hpp": plan.target.viewed_vectors
+        and not accesses.isdisjoint((nodes.Access.ROW, nodes.Access.COLUMN)),
     }
     return [header for header, is_wanted in wanted.items() if is_wanted]
 
@@ -100,7 +103,7 @@ def _braces(items: Braces) -> str:
 def _wrap(line: str, indent: int) -> str:
     """Break a line that starts `indent` columns in, after those commas that make it fit."""
     lines = [""]
-    for part in line.split(", "):
+    for part in re.split(r"(?<!From<\d)(?<!From<\d\d), ", line):
         room = _LINE_WIDTH - indent - (4 if len(lines) > 1 else 0)
         if lines[-1] and len(lines[-1]) + len(part) + 1 > room:
             lines.append("")

@@ -26,6 +26,7 @@ SM80 = Target(
     column_major_tiles=False,
     column_major_d=False,
     flexible_vectors=False,
+    viewed_vectors=False,
     staged_row_bytes=None,
     widest_group=128,
 )
@@ -43,6 +44,7 @@ SM90 = Target(
     column_major_tiles=True,
     column_major_d=True,
     flexible_vectors=True,
+    viewed_vectors=True,
     staged_row_bytes=768,
     widest_group=256,
 )
@@ -52,6 +54,7 @@ SM100 = replace(
     family="sm100",
     architectures=((100, "100a"), (103, "103a")),
     column_major_d=False,
+    viewed_vectors=False,
     staged_row_bytes=256,
     widest_group=128,
 )
@@ -115,8 +118,11 @@ def fit_target(target: Target, product: Product, *, tf32: bool) -> tuple[Target,
             cause = obstacle if target.family == "sm90" else f"the target is {target.name}"
             raise TargetError(f"a grouped product needs sm90's kernel with TMA, but {cause}")
         # CUTLASS's own nodes take a tile's first row to be a multiple of its height.
-        own = frozenset((Access.DIRECT, Access.BOX))
-        return replace(target, loads=own, stores=own), "warp-specialised, with TMA, over groups"
+        stores = frozenset((Access.DIRECT, Access.BOX))
+        loads = stores | {Access.ROW, Access.COLUMN}
+        return replace(
+            target, loads=loads, stores=stores
+        ), "warp-specialised, with TMA, over groups"
     if target.family == "sm80":
         return target, "multistage, with mma.sync"
     if obstacle is None:

@@ -30,7 +30,8 @@ class SharedNeed(NamedTuple):
 
     loaded: float = 0  # element of a subtile, in each load stage,
     stored: float = 0  # element of a subtile, in each store stage,
-    column: int = 0  # and column of the tile.
+    row: int = 0  # row of the tile,
+    column: int = 0  # and column of the tile, in each of a vector's buffers.
 
 
 class Alignment(NamedTuple):
@@ -143,7 +144,9 @@ def plain_stride(port: Port, view: View, name: str) -> str:
 def absent(port: Port) -> str:
     """What an optional tensor reads as where it is left out."""
     spec = port.spec
-    return f"{spec.dtype.cpp}({cpp.literal(spec.default or 0, spec.dtype)})"
+    if spec.default is None:
+        return "{}"
+    return f"{spec.dtype.cpp}({cpp.literal(spec.default, spec.dtype)})"
 
 
 def tensor(port: Port) -> Braces:

@@ -22,6 +22,8 @@ class Target:
     column_major_d: bool
     # Whether a ROW or a COLUMN may be absent or a single value at launch, and of any alignment.
     flexible_vectors: bool
+    # Whether they may also be any view that varies along only their own axis, and l.
+    viewed_vectors: bool
     # The bytes of one row of a subtile, summed over all tiles that go through shared memory, for
     # which there is room. None where tiles do not go that way.
     staged_row_bytes: int | None

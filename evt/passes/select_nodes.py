@@ -19,6 +19,10 @@ def select_nodes(graph: Graph, target: Target) -> Graph:
         spec = graph.spec_of(action)
         offered = target.loads if isinstance(action, nodes.Load) else target.stores
         yield from (x for x in _plain_accesses(action.view, spec, target) if x in offered)
+        if target.viewed_vectors:
+            vectors = {Access.ROW: {"l", "n"}, Access.COLUMN: {"l", "m"}}
+            variables = action.view.variables
+            yield from (x for x, axes in vectors.items() if x in offered and variables <= axes)
         if Access.BOX in offered and spec.dtype.size <= 4 and box_of(graph, action, columns):
             yield Access.BOX
 

@@ -62,6 +62,13 @@ def shifted(acc, previous, transposed, window):
     return x, evt.pad(x, (1, 7), -2.0)[::2], x[:, 3:].sum(-1)
 
 
+def edges(acc, table, columns, weight):
+    looked_up = acc + table[columns]
+    key = looked_up[:, 32:96].unflatten(-1, (-1, 32))
+    normed = key * evt.rsqrt((key * key).mean(-1, keepdim=True) + 1e-6) * weight
+    return evt.pad(looked_up, (32, 8)), normed
+
+
 def block_fp8(acc):
     blocks = acc.unflatten(-1, (-1, 128))
     scale = evt.maximum(blocks.abs().amax(-1, keepdim=True), 1e-4) / 448
@@ -146,6 +153,13 @@ CASES = [
         shifted,
         {"previous": "bf16[m,n]", "transposed": "bf16[n,m]", "window": "f32[m,1805]"},
         sizes=sizes((8, 8, 64), (136, 504, 72), (1000, 600, 64)),
+    ),
+    Case(
+        "edges",
+        edges,
+        {"table": "f32[p]", "columns": "i32[n]", "weight": "bf16[32]"},
+        sizes=sizes((1, 104, 64), (300, 504, 72), p=600),
+        data={"columns": _indices(600)},
     ),
     Case("block_fp8", block_fp8, sizes=_GROUPS, out=(None, evt.spec("f32[m,blocks]", align=1))),
     Case(

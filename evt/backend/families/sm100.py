@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evt.backend.config import Config, require
 from evt.backend.families import tma
 from evt.backend.families.family import Family, Problem, Workload, ceil_div
-from evt.backend.families.sm90_nodes import IMPLEMENTATIONS
+from evt.backend.families.sm90_nodes import SM100_IMPLEMENTATIONS
 from evt.ir.tiling import SUBTILE_ROWS, least_subtile_columns
 
 _MULTIPROCESSORS = 148  # A B200's.
@@ -50,10 +50,10 @@ def _budget(workload: Workload, config: Config) -> dict[str, int]:
     assert config.tile and config.subtile_columns
     rows, columns, depth = config.tile
     stage = (SUBTILE_ROWS + columns * SUBTILE_ROWS // rows) * depth
-    subtile = SUBTILE_ROWS * config.subtile_columns
+    tile, subtile = (SUBTILE_ROWS, columns), (SUBTILE_ROWS, config.subtile_columns)
     return {
         "main loop, at least": 2 * stage * workload.graph.product.a.dtype.size,
-        **tma.epilogue_budget(workload, columns, subtile, _LOAD_STAGES, _STORE_STAGES),
+        **tma.epilogue_budget(workload, tile, subtile, _LOAD_STAGES, _STORE_STAGES),
         "barriers and padding": 4 * tma.BUFFER_ALIGNMENT,
     }
 
@@ -75,4 +75,6 @@ def _describe(workload: Workload, config: Config) -> dict[str, object]:
     }
 
 
-FAMILY = Family("sm100", IMPLEMENTATIONS, _candidates, _complete, _estimate, _budget, _describe)
+FAMILY = Family(
+    "sm100", SM100_IMPLEMENTATIONS, _candidates, _complete, _estimate, _budget, _describe
+)

@@ -46,7 +46,7 @@ def _scalar(context: Context, node: Node) -> Visitor:
     return Visitor(
         memory_name(node, port),
         f"visitor::VisitorScalarBroadcast<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
-        ((absent(port),), (address(port),), ()),
+        (() if port.spec.default is None else (absent(port),), (address(port),), ()),
         port=port,
     )
 

@@ -103,8 +103,8 @@ def _budget(workload: Workload, config: Config) -> dict[str, int]:
     assert config.tile and config.subtile_columns and config.load_stages and config.epilogue_stages
     epilogue = tma.epilogue_budget(
         workload,
-        config.tile[1],
-        _subtile_rows(config) * config.subtile_columns,
+        config.tile[:2],
+        (_subtile_rows(config), config.subtile_columns),
         config.load_stages,
         config.epilogue_stages,
     )

@@ -1,4 +1,7 @@
-"""The cost model that picks a Hopper kernel. Times are in cycles of one multiprocessor."""
+"""The cost model that picks a Hopper kernel. Times are in cycles of one multiprocessor.
+
+The constants are a fit to an H100's times for a dozen tiles, at 17 shapes from m = 1 to 32,768.
+"""
 
 from collections.abc import Iterator
 
@@ -7,51 +10,79 @@ from evt.backend.families.family import Problem, Workload, ceil_div
 from evt.ir.dtypes import Kind
 
 _MULTIPROCESSORS = 132
-# Multiply-adds in a cycle, times the bytes of an operand.
-_TENSOR_RATE = 4096
-# Bytes from L2 in a cycle, when all multiprocessors read.
-_FEED_RATE = 40
+_TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
+_L2_RATE = 75  # Bytes in a cycle, when all multiprocessors read.
+_L2_DRAG = 0.6  # Reading takes power, so this much of its time adds to that of multiplying.
+_FILL_RATE = 17  # Bytes in a cycle that TMA fills with zeros, for rows past the end.
+_MEMORY_RATE = 1265  # Bytes in a cycle, for the whole card.
+_EPILOGUE_RATE = 146  # Instructions for single elements in a cycle, with both warp groups at it.
+_EPILOGUE_OVERHEAD = 6  # Instructions for each element that any epilogue has.
+_COOPERATIVE_DRAG = 1.09  # Both warp groups stall together.
+_PINGPONG_EPILOGUE = 2.85  # One warp group does it, beside the other's main loop.
+# A lone warp group leaves the tensor cores idle while it promotes its sums.
+_PINGPONG_PROMOTION = 1.6
+_FEW_STAGES = {2: 1.4, 3: 1.08}
 
 
 def candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
+    """Few, since each is a kernel that a server with changing sizes may have to build."""
     depth = 128 // workload.graph.product.a.dtype.size
-    is_one_row = problem.m <= 128 or workload.graph.product.grouped
-    cluster = (1, 2) if is_one_row else (2, 1)
-    yield Config(tile=(128, 256, depth), schedule="cooperative", cluster=cluster)
-    yield Config(tile=(128, 192, depth), schedule="pingpong", cluster=cluster)
-    yield Config(tile=(128, 128, depth), schedule="pingpong", cluster=cluster)
-    yield Config(tile=(128, 128, depth), schedule="cooperative", cluster=cluster)
-    yield Config(tile=(64, 128, depth), schedule="pingpong", cluster=(1, 2))
-    yield Config(tile=(64, 32, 2 * depth), schedule="pingpong", cluster=(1, 2))
+    # Blocks side by side share their rows, and blocks one above the other their columns.
+    wide = (1, 2)
+    tall = wide if workload.graph.product.grouped else (2, 1)
+    if _may_promote(workload):
+        yield Config(tile=(256, 128, depth), schedule="cooperative", cluster=wide)
+        yield Config(tile=(128, 128, depth), schedule="cooperative", cluster=tall)
+    yield Config(tile=(128, 256, depth), schedule="cooperative", cluster=tall)
+    yield Config(tile=(128, 192, depth), schedule="pingpong", cluster=tall)
+    yield Config(tile=(128, 128, depth), schedule="pingpong", cluster=tall)
+    yield Config(tile=(64, 256, depth), schedule="pingpong", cluster=wide)
+    yield Config(tile=(64, 128, depth), schedule="pingpong", cluster=wide)
+    yield Config(tile=(64, 64, 2 * depth), schedule="pingpong", cluster=wide)
+    yield Config(tile=(64, 32, 2 * depth), schedule="pingpong", cluster=wide)
+
+
+def _may_promote(workload: Workload) -> bool:
+    dtype = workload.graph.product.a.dtype
+    return dtype.size == 1 and dtype.kind is Kind.FLOAT
 
 
 def promotes(workload: Workload, config: Config) -> bool:
-    """Whether FP8 sums are moved into a second, full accumulator as they grow."""
-    dtype = workload.graph.product.a.dtype
-    return dtype.size == 1 and dtype.kind is Kind.FLOAT and not config.fast_accum
+    """Whether FP8 sums are moved into full floats as they grow."""
+    return _may_promote(workload) and not config.fast_accum
 
 
 def accumulators(workload: Workload, config: Config) -> int:
-    """How many registers of each thread they take."""
+    """How many registers of each thread they take. Promotion adds those of 64 rows."""
     assert config.tile is not None
-    threads = 256 if config.schedule == "cooperative" else 128
-    return config.tile[0] * config.tile[1] // threads * (1 + promotes(workload, config))
+    rows = config.tile[0] // (2 if config.schedule == "cooperative" else 1)
+    return (rows + 64 * promotes(workload, config)) * config.tile[1] // 128
 
 
 def estimate(workload: Workload, config: Config, problem: Problem) -> float:
     assert config.tile and config.cluster and config.stages
     (rows, columns, depth), (down, across) = config.tile, config.cluster
+    l, m, n, k = problem
     size = workload.graph.product.a.dtype.size
-    tiles = ceil_div(problem.m, rows * down) * ceil_div(problem.n, columns * across) * down * across
-    waves = ceil_div(problem.l * tiles, _MULTIPROCESSORS)
+    tiles = l * ceil_div(m, rows * down) * down * ceil_div(n, columns * across) * across
+    waves = ceil_div(tiles, _MULTIPROCESSORS)
 
     multiply = rows * columns * size / _TENSOR_RATE
-    feed = (rows / across + columns / down) * size / _FEED_RATE
-    step = max(multiply, feed) + 0.25 * feed
-    main_loop = ceil_div(problem.k, depth) * depth * step * (1 if config.stages > 3 else 1.1)
-    epilogue = rows * columns * (workload.instructions + 3) / 128 + 1000
+    read = (rows / across + columns / down) * size / _L2_RATE * tiles / waves / _MULTIPROCESSORS
+    fill = max(rows - m, 0) * size / _FILL_RATE
+    step = _overlapped(multiply, read, fill) + _L2_DRAG * read
+    main_loop = ceil_div(k, depth) * depth * step * _FEW_STAGES.get(config.stages, 1)
+    epilogue = rows * columns * (workload.instructions + _EPILOGUE_OVERHEAD) / _EPILOGUE_RATE
+
     if config.schedule == "cooperative":
-        return waves * (main_loop + epilogue)
-    if accumulators(workload, config) > 128 and workload.instructions > 12:
-        epilogue *= 3
-    return waves * max(main_loop, 1.5 * epilogue) + 1.5 * epilogue
+        compute = waves * (main_loop * _COOPERATIVE_DRAG + epilogue)
+    else:
+        main_loop *= _PINGPONG_PROMOTION if promotes(workload, config) else 1
+        epilogue *= _PINGPONG_EPILOGUE
+        compute = waves * max(main_loop, epilogue) + epilogue
+    return _overlapped(compute, l * ((m + n) * k * size + 2 * m * n) / _MEMORY_RATE)
+
+
+def _overlapped(*times: float) -> float:
+    """The longest, and a little more where others come close to it."""
+    return float(sum(time**4 for time in times) ** 0.25)

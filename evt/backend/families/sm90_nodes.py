@@ -1,4 +1,4 @@
-"""The node implementations of SM90, which SM100 shares."""
+"""The node implementations of SM90, and those in which SM100 differs."""
 
 from evt.backend import cpp
 from evt.backend.interface import Port
@@ -62,12 +62,26 @@ def _scalar(context: Context, node: Node) -> Visitor:
     return Visitor(
         memory_name(node, port),
         f"fusion::Sm90ScalarBroadcast<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
-        ((absent(port),), (address(port),), ()),
+        (() if port.spec.default is None else (absent(port),), (address(port),), ()),
         port=port,
     )
 
 
 def _vector(context: Context, node: Node) -> Visitor:
+    action = memory_action(node)
+    port = context.interface.port_of(action)
+    is_row, size = action.access is Access.ROW, max(node.dtype.size, 4)
+    return Visitor(
+        memory_name(node, port),
+        f"evt::sm90::Vector<Tiling, {node.dtype.cpp}, {context.view(port, action.view)}, "
+        f"/*kAxis=*/'{'n' if is_row else 'm'}'>",
+        (tensor(port), absent(port)),
+        SharedNeed(column=size) if is_row else SharedNeed(row=size),
+        port,
+    )
+
+
+def _broadcast(context: Context, node: Node) -> Visitor:
     action = memory_action(node)
     port = context.interface.port_of(action)
     is_row = action.access is Access.ROW
@@ -151,4 +165,11 @@ IMPLEMENTATIONS: Implementations = {
     (nodes.Store, Access.TILE): _auxiliary,
     (nodes.Store, Access.BOX): _box,
     (nodes.Store, Access.D): _c_or_d,
+}
+
+# SM100's epilogue runs beside the next tile's main loop, so CUTLASS's broadcasts cost it nothing.
+SM100_IMPLEMENTATIONS: Implementations = {
+    **IMPLEMENTATIONS,
+    (nodes.Load, Access.ROW): _broadcast,
+    (nodes.Load, Access.COLUMN): _broadcast,
 }

@@ -47,17 +47,23 @@ def check_subtiles(graph: Graph, config: Config, given: Config) -> None:
 
 
 def epilogue_budget(
-    workload: Workload, columns: int, subtile: int, load_stages: int, store_stages: int
+    workload: Workload,
+    tile: tuple[int, int],
+    subtile: tuple[int, int],
+    load_stages: int,
+    store_stages: int,
 ) -> dict[str, int]:
-    """For a tile `columns` wide, in subtiles of `subtile` elements."""
+    elements = subtile[0] * subtile[1]
+    # A vector is loaded for a whole tile, as soon as its first subtile has a load stage.
+    vector_buffers = 1 + ceil_div(load_stages - 1, tile[0] * tile[1] // elements)
     graph = workload.graph
     c = element_size(graph, Access.C) * load_stages
     # Where no result is D, the collective still has a buffer of bytes for it.
     d = 0 if shares_buffers(graph) else (element_size(graph, Access.D) or 1) * store_stages
-    budget = {"C and D": (c + d) * subtile}
+    budget = {"C and D": (c + d) * elements}
     for alias, need in workload.needs.items():
-        buffers = int((need.loaded * load_stages + need.stored * store_stages) * subtile)
-        if size := buffers + need.column * columns:
+        buffers = int((need.loaded * load_stages + need.stored * store_stages) * elements)
+        if size := buffers + (need.row * tile[0] + need.column * tile[1]) * vector_buffers:
             budget[alias] = size
     # Small buffers are padded where they come before an aligned one, or last.
     is_padded = any(need.loaded or need.stored for need in workload.needs.values())

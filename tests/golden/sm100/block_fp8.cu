@@ -46,7 +46,8 @@ struct Out1View {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m, n / 128}, true};
   }
 };
@@ -104,7 +105,9 @@ struct Epilogue {
   }
 
   // Launches what follows the GEMM: it finishes the reductions, and does the math after them.
-  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) { return evt::kSuccess; }
+  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) {
+    return evt::kSuccess;
+  }
 };
 
 // The kernel: warp-specialised, with TMA.

@@ -62,8 +62,7 @@ struct Epilogue {
     typename Tree::Arguments const tree = {
       {
         /*Accumulator*/ {},
-        /*LoadBias*/ {static_cast<cutlass::bfloat16_t const*>(args.bias), cutlass::bfloat16_t(0.0f),
-            {{}, {}, 0}},
+        /*LoadBias*/ {static_cast<cutlass::bfloat16_t const*>(args.bias), {}, {{}, {}, 0}},
         /*Compute*/ {},
       },
       /*StoreOut*/ {},
@@ -74,7 +73,9 @@ struct Epilogue {
   }
 
   // Launches what follows the GEMM: it finishes the reductions, and does the math after them.
-  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) { return evt::kSuccess; }
+  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) {
+    return evt::kSuccess;
+  }
 };
 
 // The kernel: warp-specialised, with TMA.

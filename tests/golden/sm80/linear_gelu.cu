@@ -66,7 +66,9 @@ struct Epilogue {
   }
 
   // Launches what follows the GEMM: it finishes the reductions, and does the math after them.
-  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) { return evt::kSuccess; }
+  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) {
+    return evt::kSuccess;
+  }
 };
 
 // The kernel: multistage, with mma.sync.

@@ -42,7 +42,8 @@ struct Out1View {
   static constexpr int kRank = 1, kUnitAxis = -1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{0}, true};
   }
 };
@@ -101,7 +102,7 @@ struct Epilogue {
         /*Accumulator*/ {},
         /*LoadScaleA*/ {static_cast<float const*>(args.scale_a), {}, {{}, {}, 0}},
         /*LoadScaleB*/ {static_cast<float const*>(args.scale_b), {}, {{}, {}, 0}},
-        /*LoadScaleD*/ {{float(0.0f)}, {static_cast<float const*>(args.scale_d)}, {}},
+        /*LoadScaleD*/ {{}, {static_cast<float const*>(args.scale_d)}, {}},
         /*Compute*/ {},
       },
       /*StoreOut0*/ {static_cast<cutlass::float_e4m3_t*>(args.out_0), {args.out_0_stride_m, {}, 0}},

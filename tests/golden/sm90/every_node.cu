@@ -16,6 +16,7 @@
 #include "evt/finish.hpp"
 #include "evt/sizes.hpp"
 #include "evt/sm90_gemm.hpp"
+#include "evt/sm90_vector.hpp"
 
 namespace every_node_kernel {
 
@@ -43,13 +44,38 @@ struct Sizes : evt::Extent {
   int64_t m, n, k, l;
 };
 
+// row[l, 0, n]
+struct RowView {
+  using Sizes = every_node_kernel::Sizes;
+  static constexpr int kRank = 2, kUnitAxis = 1;
+  static constexpr bool kIsOptional = false;
+
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
+    return {{l, n}, true};
+  }
+};
+
+// column[l, m, 0]
+struct ColumnView {
+  using Sizes = every_node_kernel::Sizes;
+  static constexpr int kRank = 2, kUnitAxis = 1;
+  static constexpr bool kIsOptional = false;
+
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
+    return {{l, m}, true};
+  }
+};
+
 // row_sums[l, m]
 struct RowSumsView {
   using Sizes = every_node_kernel::Sizes;
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{l, m}, true};
   }
 };
@@ -60,7 +86,8 @@ struct ColumnPeaksView {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{l, n}, true};
   }
 };
@@ -71,7 +98,8 @@ struct TotalsView {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{l}, true};
   }
 };
@@ -109,11 +137,9 @@ struct Epilogue {
   using LoadScale = fusion::Sm90ScalarBroadcast<float, cute::Stride<_0, _0, _0>>;
   using LoadPerBatch = fusion::Sm90ScalarBroadcast<cutlass::half_t, cute::Stride<_0, _0, _1>>;
   using LoadC = fusion::Sm90SrcFetch<ElementC>;
-  using LoadRow = fusion::Sm90RowBroadcast</*Stages=*/0, TileShape, cutlass::half_t, float,
-      cute::Stride<_0, _1, int64_t>, /*Alignment=*/1, /*EnableNullptr=*/false>;
+  using LoadRow = evt::sm90::Vector<Tiling, cutlass::half_t, RowView, /*kAxis=*/'n'>;
   using LoadOther = evt::sm90::AuxLoad<Tiling, float, evt::sm90::RowMajor>;
-  using LoadColumn = fusion::Sm90ColBroadcast</*Stages=*/0, TileShape, float, float,
-      cute::Stride<_1, _0, int64_t>, /*Alignment=*/1, /*EnableNullptr=*/false>;
+  using LoadColumn = evt::sm90::Vector<Tiling, float, ColumnView, /*kAxis=*/'m'>;
   using ScalarCount = fusion::Sm90ScalarBroadcast<float>;
   using Compute = Node<evt::Compute<Math>>;
   using StoreScaled = evt::sm90::AuxStore<Tiling, float, evt::sm90::RowMajor>;
@@ -142,15 +168,14 @@ struct Epilogue {
       {
         /*ScalarAlpha*/ {{args.alpha}, {}, {}},
         /*Accumulator*/ {},
-        /*LoadScale*/ {{float(0.0f)}, {static_cast<float const*>(args.scale)}, {}},
-        /*LoadPerBatch*/ {{cutlass::half_t(0.0f)},
-            {static_cast<cutlass::half_t const*>(args.per_batch)}, {}},
+        /*LoadScale*/ {{}, {static_cast<float const*>(args.scale)}, {}},
+        /*LoadPerBatch*/ {{}, {static_cast<cutlass::half_t const*>(args.per_batch)}, {}},
         /*LoadC*/ {},
-        /*LoadRow*/ {static_cast<cutlass::half_t const*>(args.row), cutlass::half_t(0.0f), {{}, {},
-            args.row_stride_l}},
+        /*LoadRow*/ {{static_cast<cutlass::half_t const*>(args.row), {args.row_stride_l, 1}, sizes},
+            {}},
         /*LoadOther*/ {static_cast<float const*>(args.other), {}, {args.other_stride_m, {}, 0}},
-        /*LoadColumn*/ {static_cast<float const*>(args.column), float(0.0f), {{}, {},
-            args.column_stride_l}},
+        /*LoadColumn*/ {{static_cast<float const*>(args.column), {args.column_stride_l, 1}, sizes},
+            {}},
         /*ScalarCount*/ {{args.count}, {}, {}},
         /*Compute*/ {},
       },
@@ -230,7 +255,7 @@ using Fused = Epilogue<Tiling>;
 using Gemm = evt::sm90::Gemm<
     Tiling,
     evt::sm90::Mainloop<Tiling, /*ClusterShape=*/cute::Shape<cute::_1, cute::_2, cute::_1>,
-                        /*kStages=*/5, cutlass::half_t, evt::sm90::KMajor,
+                        /*kStages=*/4, cutlass::half_t, evt::sm90::KMajor,
                         cutlass::half_t, evt::sm90::KMajor, /*kPromote=*/false>,
     evt::sm90::Epilogue<Tiling, Fused::Callbacks, ElementC, StrideC, ElementD, StrideD,
                         /*kShareBuffers=*/true>,

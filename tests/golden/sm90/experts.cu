@@ -10,6 +10,7 @@
 #include "evt/sizes.hpp"
 #include "evt/sm90_box.hpp"
 #include "evt/sm90_gemm.hpp"
+#include "evt/sm90_vector.hpp"
 
 namespace experts_kernel {
 
@@ -46,7 +47,8 @@ struct BiasView {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{l, n}, true};
   }
 };
@@ -57,7 +59,8 @@ struct WeightView {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m}, true};
   }
 };
@@ -68,7 +71,8 @@ struct Out0View {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m, n / 2}, true};
   }
 };
@@ -79,7 +83,8 @@ struct PreView {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m, n}, true};
   }
 };
@@ -90,7 +95,8 @@ struct Out2View {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m}, true};
   }
 };
@@ -119,11 +125,11 @@ struct Epilogue {
   using Node = evt::sm90::Node<Tiling, Op>;
 
   using Accumulator = fusion::Sm90AccFetch;
-  using LoadBias = Node<evt::Load<cutlass::bfloat16_t, BiasView, /*kVector=*/8, /*kWidth=*/1>>;
+  using LoadBias = evt::sm90::Vector<Tiling, cutlass::bfloat16_t, BiasView, /*kAxis=*/'n'>;
   using Compute = Node<evt::Compute<Math>>;
   using PickEven = Node<evt::Pick<0>>;
   using PickOdd = Node<evt::Pick<1>>;
-  using LoadWeight = Node<evt::Load<float, WeightView, /*kVector=*/1, /*kWidth=*/2>>;
+  using LoadWeight = evt::sm90::Vector<Tiling, float, WeightView, /*kAxis=*/'m'>;
   using Compute2 = Node<evt::Compute<Math2>>;
   using StoreOut0 = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, Out0View, /*kRowAxis=*/0,
       /*kWidth=*/2>;
@@ -151,12 +157,12 @@ struct Epilogue {
       {
         /*Accumulator*/ {},
         /*LoadBias*/ {{static_cast<cutlass::bfloat16_t const*>(args.bias), {args.bias_stride_l, 1},
-            sizes}, cutlass::bfloat16_t(0.0f)},
+            sizes}, {}},
         /*Compute*/ {},
       },
       /*PickEven*/ {},
       /*PickOdd*/ {},
-      /*LoadWeight*/ {{static_cast<float const*>(args.weight), {1}, sizes}, float(0.0f)},
+      /*LoadWeight*/ {{static_cast<float const*>(args.weight), {1}, sizes}, {}},
       /*Compute2*/ {},
       /*StoreOut0*/ {{static_cast<cutlass::bfloat16_t*>(args.out_0), {args.out_0_stride_m, 1},
           sizes}, {args.m, args.n / 2}},
@@ -229,12 +235,7 @@ evt::Status check(Arguments const& args) {
   EVT_REQUIRE(args.pre || args.m == 0 || args.n == 0, "pre is null");
   EVT_REQUIRE(args.out_2 || args.m == 0, "out[2] is null");
   if (problem_of(args).is_empty()) return evt::kSuccess;
-  EVT_REQUIRE(evt::is_aligned(args.bias, 16),
-              "bias must start at a multiple of 16 bytes, or its spec needs a smaller align");
-  EVT_REQUIRE(evt::is_stride(args.bias_stride_l, 8),
-              "the stride of bias along l must be a multiple of 8, or its spec needs a smaller align");
-  EVT_REQUIRE(evt::is_multiple(args.n, 8),
-              "for bias, n must be a multiple of 8, or its spec needs a smaller align");
+  EVT_REQUIRE(evt::is_aligned(args.bias, 2), "bias must start at a multiple of 2 bytes");
   EVT_REQUIRE(evt::is_aligned(args.weight, 4), "weight must start at a multiple of 4 bytes");
   EVT_REQUIRE(evt::is_aligned(args.out_0, 16),
               "out[0] must start at a multiple of 16 bytes, or its spec needs a smaller align");

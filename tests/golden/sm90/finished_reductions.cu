@@ -18,6 +18,7 @@
 #include "evt/finish.hpp"
 #include "evt/sizes.hpp"
 #include "evt/sm90_gemm.hpp"
+#include "evt/sm90_vector.hpp"
 
 namespace finished_reductions_kernel {
 
@@ -69,13 +70,26 @@ struct Sizes : evt::Extent {
   int64_t m, n, k;
 };
 
+// labels[m]
+struct LabelsView {
+  using Sizes = finished_reductions_kernel::Sizes;
+  static constexpr int kRank = 1, kUnitAxis = 0;
+  static constexpr bool kIsOptional = false;
+
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
+    return {{m}, true};
+  }
+};
+
 // lse[m]
 struct LseView {
   using Sizes = finished_reductions_kernel::Sizes;
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m}, true};
   }
 };
@@ -86,7 +100,8 @@ struct BestView {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m}, true};
   }
 };
@@ -97,7 +112,8 @@ struct BestRowView {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{n}, true};
   }
 };
@@ -108,7 +124,8 @@ struct LossView {
   static constexpr int kRank = 1, kUnitAxis = -1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{0}, true};
   }
 };
@@ -119,7 +136,8 @@ struct ShareView {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m}, true};
   }
 };
@@ -163,8 +181,7 @@ struct Epilogue {
 
   using CoordinateN = Node<evt::Coordinate<'n'>>;
   using Accumulator = fusion::Sm90AccFetch;
-  using LoadLabels = fusion::Sm90ColBroadcast</*Stages=*/0, TileShape, int64_t, int64_t,
-      cute::Stride<_1, _0, int64_t>, /*Alignment=*/1, /*EnableNullptr=*/false>;
+  using LoadLabels = evt::sm90::Vector<Tiling, int64_t, LabelsView, /*kAxis=*/'m'>;
   using Compute = Node<evt::Compute<Math>>;
   using ReduceLogsumexp = Node<evt::Partial<evt::LogSumExp<float>, Sizes, /*kOverRows=*/false,
       /*kOverColumns=*/true>>;
@@ -197,7 +214,7 @@ struct Epilogue {
     typename Tree::Arguments const tree = {
       /*CoordinateN*/ {},
       /*Accumulator*/ {},
-      /*LoadLabels*/ {static_cast<int64_t const*>(args.labels), int64_t(int64_t(0)), {{}, {}, 0}},
+      /*LoadLabels*/ {{static_cast<int64_t const*>(args.labels), {1}, sizes}, {}},
       /*Compute*/ {},
       /*ReduceLogsumexp*/ {scratch.logsumexp, sizes},
       /*ReduceSum*/ {scratch.sum, sizes},

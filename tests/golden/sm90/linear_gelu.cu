@@ -8,6 +8,7 @@
 
 #include "evt/sizes.hpp"
 #include "evt/sm90_gemm.hpp"
+#include "evt/sm90_vector.hpp"
 
 namespace linear_gelu_kernel {
 
@@ -25,6 +26,18 @@ struct Math {
 
 struct Sizes : evt::Extent {
   int64_t m, n, k;
+};
+
+// bias[n]
+struct BiasView {
+  using Sizes = linear_gelu_kernel::Sizes;
+  static constexpr int kRank = 1, kUnitAxis = 0;
+  static constexpr bool kIsOptional = false;
+
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
+    return {{n}, true};
+  }
 };
 
 // The tiles that the collective epilogue loads and stores by itself.
@@ -48,8 +61,7 @@ struct Epilogue {
   using Node = evt::sm90::Node<Tiling, Op>;
 
   using Accumulator = fusion::Sm90AccFetch;
-  using LoadBias = fusion::Sm90RowBroadcast</*Stages=*/0, TileShape, cutlass::bfloat16_t, float,
-      cute::Stride<_0, _1, int64_t>, /*Alignment=*/1, /*EnableNullptr=*/false>;
+  using LoadBias = evt::sm90::Vector<Tiling, cutlass::bfloat16_t, BiasView, /*kAxis=*/'n'>;
   using Compute = Node<evt::Compute<Math>>;
   using StoreOut = Node<evt::Convert<ElementD>>;
   using Tree = fusion::Sm90EVT<StoreOut, fusion::Sm90EVT<Compute, Accumulator, LoadBias>>;
@@ -62,8 +74,7 @@ struct Epilogue {
     typename Tree::Arguments const tree = {
       {
         /*Accumulator*/ {},
-        /*LoadBias*/ {static_cast<cutlass::bfloat16_t const*>(args.bias), cutlass::bfloat16_t(0.0f),
-            {{}, {}, 0}},
+        /*LoadBias*/ {{static_cast<cutlass::bfloat16_t const*>(args.bias), {1}, sizes}, {}},
         /*Compute*/ {},
       },
       /*StoreOut*/ {},
@@ -74,7 +85,9 @@ struct Epilogue {
   }
 
   // Launches what follows the GEMM: it finishes the reductions, and does the math after them.
-  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) { return evt::kSuccess; }
+  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) {
+    return evt::kSuccess;
+  }
 };
 
 // The kernel: warp-specialised, with TMA.

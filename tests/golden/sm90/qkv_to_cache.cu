@@ -39,7 +39,8 @@ struct QView {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m, n}, n < 256};
   }
 };
@@ -50,7 +51,8 @@ struct PositionsView {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m}, 0 <= n - 256 && n - 256 < 128};
   }
 };
@@ -61,7 +63,8 @@ struct CosView {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n, int64_t i0) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n, int64_t i0) {
     return {{i0, n / 2 % 32}, 0 <= i0 && i0 < size.p_size && 0 <= n - 256 && n - 256 < 128};
   }
 };
@@ -72,7 +75,8 @@ struct SinView {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n, int64_t i0) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n, int64_t i0) {
     return {{i0, n / 2 % 32}, 0 <= i0 && i0 < size.p_size && 0 <= n - 256 && n - 256 < 128};
   }
 };
@@ -83,7 +87,8 @@ struct SlotsView {
   static constexpr int kRank = 1, kUnitAxis = 0;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m}, 0 <= n - 256 && n - 256 < 128};
   }
 };
@@ -94,7 +99,8 @@ struct Out1View {
   static constexpr int kRank = 3, kUnitAxis = 2;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n, int64_t i0) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n, int64_t i0) {
     return {{i0, n / 64 - 4, n % 64}, 0 <= i0 && i0 < 3000 && 0 <= n - 256 && n - 256 < 128};
   }
 };
@@ -105,7 +111,8 @@ struct VView {
   static constexpr int kRank = 2, kUnitAxis = 1;
   static constexpr bool kIsOptional = false;
 
-  EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int l, int m, int n) {
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
     return {{m, n - 384}, 0 <= n - 384 && n - 384 < size.n - 384};
   }
 };
@@ -153,8 +160,8 @@ struct Epilogue {
       /*5*/ evt::Step<PickOdd, evt::From<0>>,
       /*6*/ evt::Step<LoadSin, evt::From<3>>,
       /*7*/ evt::Step<Compute, evt::From<2>, evt::From<4>, evt::From<5>, evt::From<6>>,
-      /*8*/ evt::Step<Interleave, evt::From<7, &Math::Outputs::value>, evt::From<7,
-          &Math::Outputs::value_2>>,
+      /*8*/ evt::Step<Interleave, evt::From<7, &Math::Outputs::value>,
+          evt::From<7, &Math::Outputs::value_2>>,
       /*9*/ evt::Step<LoadSlots>,
       /*10*/ evt::Step<StoreOut1, evt::From<8>, evt::From<9>>,
       /*11*/ evt::Step<StoreV, evt::From<0>>>;
@@ -170,16 +177,13 @@ struct Epilogue {
       /*StoreQ*/ {{static_cast<cutlass::bfloat16_t*>(args.q), {args.q_stride_m, 1}, sizes}, {args.m,
           256}},
       /*PickEven*/ {},
-      /*LoadPositions*/ {{static_cast<int64_t const*>(args.positions), {1}, sizes},
-          int64_t(int64_t(0))},
-      /*LoadCos*/ {{static_cast<float const*>(args.cos), {args.cos_stride_0, 1}, sizes},
-          float(0.0f)},
+      /*LoadPositions*/ {{static_cast<int64_t const*>(args.positions), {1}, sizes}, {}},
+      /*LoadCos*/ {{static_cast<float const*>(args.cos), {args.cos_stride_0, 1}, sizes}, {}},
       /*PickOdd*/ {},
-      /*LoadSin*/ {{static_cast<float const*>(args.sin), {args.sin_stride_0, 1}, sizes},
-          float(0.0f)},
+      /*LoadSin*/ {{static_cast<float const*>(args.sin), {args.sin_stride_0, 1}, sizes}, {}},
       /*Compute*/ {},
       /*Interleave*/ {},
-      /*LoadSlots*/ {{static_cast<int32_t const*>(args.slots), {1}, sizes}, int32_t(0)},
+      /*LoadSlots*/ {{static_cast<int32_t const*>(args.slots), {1}, sizes}, {}},
       /*StoreOut1*/ {static_cast<cutlass::bfloat16_t*>(args.out_1), {args.out_1_stride_0,
           args.out_1_stride_1, 1}, sizes},
       /*StoreV*/ {{static_cast<cutlass::bfloat16_t*>(args.v), {args.v_stride_m, 1}, sizes}, {args.m,
@@ -191,7 +195,9 @@ struct Epilogue {
   }
 
   // Launches what follows the GEMM: it finishes the reductions, and does the math after them.
-  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) { return evt::kSuccess; }
+  static evt::Status finish(Arguments const&, Scratch const&, cudaStream_t) {
+    return evt::kSuccess;
+  }
 };
 
 // The kernel: warp-specialised, with TMA.
