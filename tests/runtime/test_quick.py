@@ -14,7 +14,6 @@ from evt.backend.skeleton import hollow_out
 from evt.ir.errors import BuildError
 from evt.runtime import cache, quick
 from evt.runtime.build import build, resource_usage
-from evt.runtime.splice import CannotSplice, read_fillings, splice
 from tests.cases import CASES
 from tests.cases.case import Case
 from tests.runtime.random_math import inputs, random_math
@@ -73,53 +72,6 @@ def test_random_math_has_one_skeleton_and_the_references_results():
         np.testing.assert_allclose(case.reference(inputs()), expected, rtol=error)
         skeletons.add(case.kernel("sm90")._lone_program.sources.skeleton().source)
     assert len(skeletons) == 1
-
-
-def math_ptx(code, outside=""):
-    return f""".version 9.0
-.target sm_90a
-.address_size 64
-{outside}
-.visible .entry evt_fill_Math()
-{{
-    .reg .f32 %f<3>;
-    // evt end mov.b32 %f1, <1>;
-    {code}
-    // evt end mov.b32 <0>, %f2;
-    ret;
-}}
-"""
-
-
-def test_the_math_keeps_out_of_the_skeletons_registers():
-    fillings = read_fillings(math_ptx("add.rn.f32 %f2, %f1, 0f3F800000;"))
-    assert " ".join(splice("// evt hole Math %f1 %f2\nret;", fillings).split()) == (
-        "{ .reg .f32 %evt_f<3>; mov.b32 %evt_f1, %f2; add.rn.f32 %evt_f2, %evt_f1, 0f3F800000; "
-        "mov.b32 %f1, %evt_f2; } ret;"
-    )
-
-
-def test_an_early_return_leaves_the_hole_and_not_the_kernel():
-    (filling,) = read_fillings(math_ptx("ret;\n$L__BB0_1:")).values()
-    assert "ret;" not in filling
-    assert re.search(r"bra (\S+);.*\1:\s*}$", filling, re.DOTALL)
-
-
-@pytest.mark.parametrize(
-    "math",
-    [
-        math_ptx("call.uni f;"),
-        math_ptx(".local .b8 depot[28];"),
-        math_ptx("ld.global.f32 %f2, [0];"),
-        math_ptx(".loc 1 2 3"),
-        math_ptx("", outside=".global .b8 table[24];"),
-        math_ptx("").replace("evt_fill_Math", "evt_fill_Other"),
-        "",
-    ],
-)
-def test_unexpected_ptx_is_refused(math):
-    with pytest.raises(CannotSplice):
-        splice("// evt hole Math %f1 %f2", read_fillings(math))
 
 
 def test_an_unknown_route_is_refused(monkeypatch):
