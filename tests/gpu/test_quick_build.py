@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ pytestmark = pytest.mark.gpu
 
 # Several outputs and pairs; integers; math before and after reductions.
 COMPARED = [("swiglu_and_pre", "sm90"), ("zero_points", "sm90"), ("finished_reductions", "sm80")]
+# Small tiles, since a kernel that spills would be compiled whole.
+CONFIGS = {"sm80": {"tile": (64, 64, 32)}, "sm90": {"tile": (64, 128, 64), "schedule": "pingpong"}}
 ROUTES = ("quick", "whole")
 SEEDS = range(200)
 
@@ -44,7 +47,7 @@ def run(case, kernel, given, route, monkeypatch):
 def kernels():
     """Built together with the skeleton of the random math."""
     made = {
-        (name, target, route): CASES[name].kernel(target)
+        (name, target, route): replace(CASES[name], configs=CONFIGS).kernel(target)
         for name, target in COMPARED
         for route in ROUTES
     }
