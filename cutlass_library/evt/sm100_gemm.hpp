@@ -53,6 +53,7 @@ struct Gemm {
 
   static Status launch(Problem problem, Arguments epilogue, void* workspace, cudaStream_t stream) {
     EVT_TRY(require_major(10, 10, "a kernel for sm100 needs a card of compute capability 10"));
+    EVT_REQUIRE(problem.l < 65536, "l must be below 65536 on sm100");
     Arena arena(workspace);
     auto const [zeros, unused_row] = carve(arena, problem);
     EVT_TRY(problem.replace_empty_operands(zeros, stream));

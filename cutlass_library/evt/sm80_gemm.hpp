@@ -19,7 +19,7 @@ struct Matrix {
 };
 
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::kThreadCount) void gemm_kernel(
+__global__ __launch_bounds__(Kernel::kThreadCount, 1) void gemm_kernel(
     __grid_constant__ typename Kernel::Params const params) {
 #ifndef EVT_HOST_ONLY
   extern __shared__ __align__(1024) char shared_memory[];

@@ -8,6 +8,7 @@ from evt.backend.interface import Interface, Port
 from evt.backend.visitors import Alignment
 from evt.ir.dims import ONE, Guard, volume
 from evt.ir.graph import Graph
+from evt.ir.sizes import PRODUCT_SIZES
 
 
 class Check(NamedTuple):
@@ -74,9 +75,10 @@ def alignment_checks(port: Port, alignment: Alignment) -> Iterator[Check]:
             f"for {name}, {extent} must be a multiple of {count}{way_out}",
         )
     # TMA describes no empty tensor. An empty product is dealt with before it is asked to.
-    for dim in spec.shape:
-        if not alignment.whole_runs and not dim.constant and dim.symbol not in ("l", "m", "n", "k"):
-            yield Check(f"{cpp.size(dim, 'args')} > 0", f"{name} must not be empty")
+    for dim in spec.shape if alignment.uses_tma else ():
+        if dim.symbols and dim.symbol not in PRODUCT_SIZES:
+            size = cpp.size(dim, "args")
+            yield Check(f"{size} > 0 && evt::is_size({size})", f"{name} is empty, or too large")
 
 
 def dense_strides(port: Port) -> Iterator[tuple[str, str]]:

@@ -134,7 +134,9 @@ def _alignments(stages: tuple[Stage, ...]) -> dict[Port, Alignment]:
         if visitor.port is not None:
             own, known = visitor.alignment, alignments.get(visitor.port, Alignment())
             whole_runs = known.whole_runs or (own.whole_runs and own.elements > 1)
-            alignments[visitor.port] = Alignment(max(own.elements, known.elements), whole_runs)
+            alignments[visitor.port] = Alignment(
+                max(own.elements, known.elements), whole_runs, own.uses_tma or known.uses_tma
+            )
     return alignments
 
 

@@ -39,6 +39,7 @@ class Alignment(NamedTuple):
 
     elements: int = 1  # Divides the address and the strides.
     whole_runs: bool = False  # Whether it divides the size of the unit axis, too.
+    uses_tma: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from evt.backend.config import Config, require
 from evt.backend.families.family import Family, Problem, Workload, ceil_div
 from evt.backend.families.sm80_nodes import IMPLEMENTATIONS
 from evt.backend.targets import is_k_major, operand_alignment
-from evt.ir.dtypes import Kind
+from evt.ir.dtypes import e4m3, e5m2
 from evt.ir.tiling import least_subtile_columns
 
 _MULTIPROCESSORS = 108  # An A100's.
@@ -25,16 +25,23 @@ def _can_copy_asynchronously(workload: Workload) -> bool:
     return all(operand_alignment(x) * x.dtype.size >= 4 for x in (product.a, product.b))
 
 
+def _is_fp8(workload: Workload) -> bool:
+    return workload.graph.product.a.dtype in (e4m3, e5m2)
+
+
 def _complete(workload: Workload, given: Config) -> Config:
     assert given.tile is not None
     rows, columns, depth = given.tile
     size = workload.graph.product.a.dtype.size
+    # FP8 sums that are promoted take a second set of accumulators.
+    promotes = _is_fp8(workload) and not given.fast_accum
+    warp_rows = 32 if promotes and columns <= 128 and rows <= 128 else 64
     config = Config(
         tile=given.tile,
         stages=given.stages,
         epilogue_stages=given.epilogue_stages or 1,
         fast_accum=bool(given.fast_accum),
-        warps=given.warps or (max(rows // 64, 2), max(columns // 64, 2), 1),
+        warps=given.warps or (max(rows // warp_rows, 2), max(columns // 64, 2), 1),
         stream_k=bool(given.stream_k),
     )
     assert config.warps is not None
@@ -87,10 +94,9 @@ def _estimate(workload: Workload, config: Config, problem: Problem) -> float:
 def _describe(workload: Workload, config: Config) -> dict[str, object]:
     assert config.tile and config.warps
     product = workload.graph.product
-    is_8_bit = product.a.dtype.size == 1
-    is_fp8 = is_8_bit and product.a.dtype.kind is Kind.FLOAT
+    is_fp8 = _is_fp8(workload)
     operator = "OpMultiplyAdd"
-    if is_8_bit:
+    if product.a.dtype.size == 1:
         operator += "FastAccum" * bool(config.fast_accum) if is_fp8 else "Saturate"
     return {
         "warp_shape": [

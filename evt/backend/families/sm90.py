@@ -49,6 +49,7 @@ def _complete(workload: Workload, given: Config) -> Config:
         "a cluster has 1, 2 or 4 blocks",
     )
     require(columns % (16 * config.cluster[0]) == 0, given, "the cluster cannot share the columns")
+    require((config.panel or 0) <= 64, given, "a panel is at most 64 clusters wide")
     require(not given.stream_k, given, "stream-K is one of sm80's kernels")
     tma.check_subtiles(graph, config, given)
 

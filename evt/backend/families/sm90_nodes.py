@@ -35,7 +35,9 @@ def tile_layout(port: Port, view: View) -> tuple[str, Braces]:
 
 
 def _for_tma(node: Node) -> Alignment:
-    return Alignment(VECTOR_BYTES // node.dtype.size)
+    # A store may write all of the 16 bytes in which a row ends.
+    is_store = isinstance(node.action, nodes.Store)
+    return Alignment(VECTOR_BYTES // node.dtype.size, whole_runs=is_store, uses_tma=True)
 
 
 def _buffers(node: Node, width: int = 1) -> SharedNeed:

@@ -142,6 +142,8 @@ evt::Status check(Arguments const& args) {
               "out[0] must start at a multiple of 16 bytes, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.out_0_stride_m, 16),
               "the stride of out[0] along m must be a multiple of 16, or its spec needs a smaller align");
+  EVT_REQUIRE(evt::is_multiple(args.n, 16),
+              "for out[0], n must be a multiple of 16, or its spec needs a smaller align");
   if (args.k == 0) return evt::kSuccess;
   EVT_REQUIRE(evt::is_aligned(args.a, 16),
               "a must start at a multiple of 16 bytes, or its spec needs a smaller align");

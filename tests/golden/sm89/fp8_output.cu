@@ -138,7 +138,7 @@ struct Epilogue {
 
 // The kernel: multistage, with mma.sync.
 using TileShape = cutlass::gemm::GemmShape<128, 128, 64>;
-using WarpShape = cutlass::gemm::GemmShape<64, 64, 64>;
+using WarpShape = cutlass::gemm::GemmShape<32, 64, 64>;
 using Tiling = evt::sm80::Tiling<TileShape, WarpShape, /*kEpilogueStages=*/1, /*kStreamK=*/false>;
 using Fused = Epilogue<Tiling>;
 using Gemm = evt::sm80::Gemm<

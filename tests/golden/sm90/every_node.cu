@@ -306,12 +306,16 @@ evt::Status check(Arguments const& args) {
               "the stride of scaled along l must be a multiple of 4, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.scaled_stride_m, 4),
               "the stride of scaled along m must be a multiple of 4, or its spec needs a smaller align");
+  EVT_REQUIRE(evt::is_multiple(args.n, 4),
+              "for scaled, n must be a multiple of 4, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_aligned(args.d, 16),
               "d must start at a multiple of 16 bytes, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.d_stride_l, 8),
               "the stride of d along l must be a multiple of 8, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.d_stride_m, 8),
               "the stride of d along m must be a multiple of 8, or its spec needs a smaller align");
+  EVT_REQUIRE(evt::is_multiple(args.n, 8),
+              "for d, n must be a multiple of 8, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_aligned(args.row_sums, 4), "row_sums must start at a multiple of 4 bytes");
   EVT_REQUIRE(evt::is_aligned(args.column_peaks, 4),
               "column_peaks must start at a multiple of 4 bytes");

@@ -241,11 +241,15 @@ evt::Status check(Arguments const& args) {
               "out[0] must start at a multiple of 16 bytes, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.out_0_stride_m, 8),
               "the stride of out[0] along m must be a multiple of 8, or its spec needs a smaller align");
-  EVT_REQUIRE(args.n / 2 > 0, "out[0] must not be empty");
+  EVT_REQUIRE(evt::is_multiple(args.n / 2, 8),
+              "for out[0], n / 2 must be a multiple of 8, or its spec needs a smaller align");
+  EVT_REQUIRE(args.n / 2 > 0 && evt::is_size(args.n / 2), "out[0] is empty, or too large");
   EVT_REQUIRE(evt::is_aligned(args.pre, 16),
               "pre must start at a multiple of 16 bytes, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.pre_stride_m, 8),
               "the stride of pre along m must be a multiple of 8, or its spec needs a smaller align");
+  EVT_REQUIRE(evt::is_multiple(args.n, 8),
+              "for pre, n must be a multiple of 8, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_aligned(args.out_2, 4), "out[2] must start at a multiple of 4 bytes");
   if (args.k == 0) return evt::kSuccess;
   EVT_REQUIRE(evt::is_aligned(args.a, 16),

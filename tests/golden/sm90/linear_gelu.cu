@@ -124,6 +124,8 @@ evt::Status check(Arguments const& args) {
               "out must start at a multiple of 16 bytes, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.out_stride_m, 8),
               "the stride of out along m must be a multiple of 8, or its spec needs a smaller align");
+  EVT_REQUIRE(evt::is_multiple(args.n, 8),
+              "for out, n must be a multiple of 8, or its spec needs a smaller align");
   if (args.k == 0) return evt::kSuccess;
   EVT_REQUIRE(evt::is_aligned(args.a, 16),
               "a must start at a multiple of 16 bytes, or its spec needs a smaller align");

@@ -254,7 +254,9 @@ evt::Status check(Arguments const& args) {
               "v must start at a multiple of 16 bytes, or its spec needs a smaller align");
   EVT_REQUIRE(evt::is_stride(args.v_stride_m, 8),
               "the stride of v along m must be a multiple of 8, or its spec needs a smaller align");
-  EVT_REQUIRE(args.n - 384 > 0, "v must not be empty");
+  EVT_REQUIRE(evt::is_multiple(args.n - 384, 8),
+              "for v, n - 384 must be a multiple of 8, or its spec needs a smaller align");
+  EVT_REQUIRE(args.n - 384 > 0 && evt::is_size(args.n - 384), "v is empty, or too large");
   if (args.k == 0) return evt::kSuccess;
   EVT_REQUIRE(evt::is_aligned(args.a, 16),
               "a must start at a multiple of 16 bytes, or its spec needs a smaller align");
