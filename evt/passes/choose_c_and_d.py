@@ -6,6 +6,7 @@ They are the cheapest of their kind: D's buffer exists in any case, and C can sh
 from dataclasses import replace
 
 from evt.ir import nodes
+from evt.ir.dtypes import f32
 from evt.ir.graph import Graph
 from evt.ir.nodes import Access, Node
 from evt.ir.target import Target
@@ -13,13 +14,18 @@ from evt.ir.tiling import plain_axes
 
 
 def choose_c_and_d(graph: Graph, target: Target) -> Graph:
+    def is_row_major(action: nodes.Load | nodes.Store) -> bool:
+        return (plain_axes(action.view) or {})["n"] == graph.spec_of(action).unit_axis
+
     def suits_c(node: Node, load: nodes.Load) -> bool:
         # The collective may hold any other C in the accumulator's type, and so change its values.
-        return node.dtype.size == 2 or node.dtype is graph.product.accumulator
+        # SM100's does so for a column-major C of 16 bits, which only an f32 holds exactly.
+        accumulator = graph.product.accumulator
+        is_kept = node.dtype.size == 2 and (is_row_major(load) or accumulator is f32)
+        return is_kept or node.dtype is accumulator
 
     def suits_d(store: nodes.Store) -> bool:
-        along_n = (plain_axes(store.view) or {})["n"] == graph.results[store.result].spec.unit_axis
-        return along_n or target.column_major_d
+        return is_row_major(store) or target.column_major_d
 
     loads = [
         x for node, x in graph.find(nodes.Load) if x.access is Access.TILE and suits_c(node, x)

@@ -111,6 +111,16 @@ def test_choose_c_and_d_takes_one_of_each():
     assert found == ({"x": "c", "y": "tile"}, ["d", "tile"])
 
 
+@pytest.mark.parametrize(
+    ("operands", "residual", "access"),
+    [("i8", "bf16[m,n]", "c"), ("i8", "bf16[n,m].T", "tile"), ("bf16", "bf16[n,m].T", "c")],
+)
+def test_a_float_c_is_never_held_in_an_integer_accumulator(operands, residual, access):
+    a, b = f"{operands}[m,k]", f"{operands}[n,k].T"
+    loads, _ = accesses(lambda acc, x: acc + x, residual, a=a, b=b, target="sm100")
+    assert loads == {"x": access}
+
+
 def test_form_trees_makes_steps_only_of_what_is_shared():
     def steps(function):
         return len(graphs(function, "bf16[n]")["form_trees"].roots[0].operands)
