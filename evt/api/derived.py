@@ -125,7 +125,7 @@ class _DerivedTrace(Trace):
         self.python_source = origin.python_source
         self.named_results = graph.results
         is_forward = graph.results[: len(origin.graph.results)] == origin.graph.results
-        self.partly_written = origin.partly_written if is_forward else frozenset()
+        self.scattered = origin.scattered if is_forward else frozenset()
         self._lowered = Memo(64)
 
     def _run_passes(self, specs: Specs, target: Target) -> Lowered:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from evt.api.inputs import Inputs, Leaf, facts, layout_of
+from evt.api.layouts import check_result
 from evt.api.memo import Memo
 from evt.api.spills import replace_if_spilling, report_spill
 from evt.api.stages import Program, Trace
@@ -85,6 +86,11 @@ class Launchable(ABC):
         inputs = self._inputs(a, b, args, kwargs)
         _refuse_specs(inputs.named())
         trace, graph, sizes = next(self._matches(inputs))
+        given = flatten_out(out, trace.results)
+        _refuse_specs(zip(trace.results.paths, given, strict=True))
+        for parameter, leaf in zip(trace.named_results, given, strict=True):
+            if leaf is not None:
+                check_result(parameter, leaf, sizes)
         results = evaluate(
             graph,
             _to_numpy(inputs.a),
@@ -92,7 +98,7 @@ class Launchable(ABC):
             list(map(_to_numpy, inputs.arguments)),
             sizes,
             offsets=_to_numpy(inputs.offsets),
-            out=list(map(_to_numpy, flatten_out(out, trace.results))),
+            out=list(map(_to_numpy, given)),
         )
         return trace.results.unflatten(list(map(np.asarray, results)))
 
@@ -182,9 +188,7 @@ def _make_launch(
         is_given = isinstance(leaf, Tensor)
         dense = Layout.dense(parameter.spec.dtype, extents(parameter.spec, match.sizes))
         layout = layout_of(leaf) if isinstance(leaf, Tensor) else dense
-        results.append(
-            Result(parameter.name, layout, is_given, index in match.trace.partly_written)
-        )
+        results.append(Result(parameter.name, layout, is_given, index in match.trace.scattered))
     layouts = [layout_of(leaf) if isinstance(leaf, Tensor) else None for leaf in inputs.leaves]
     launcher = program.launcher(device)
     return Launch(launcher, program.lowered.aliasing, match.sizes, layouts, results, device)
@@ -204,8 +208,10 @@ def _common_device(named: Iterable[tuple[str, Leaf]]) -> int:
     for name, tensor in tensors:
         own = device_of(tensor)
         if own is None:
+            problem = driver.why_no_gpu() if device is None else None
+            advice = f", and {problem}" if problem else "; move it to one"
             raise ArgumentError(
-                f"`{name}` is not on a GPU, which is where a call runs; move it to one. "
+                f"`{name}` is not on a GPU, which is where a call runs{advice}. "
                 f"{driver.WITHOUT_A_GPU}"
             )
         if own != device:

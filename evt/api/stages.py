@@ -83,12 +83,12 @@ class Trace:
         return tuple(replace(result, name=path) for result, path in pairs)
 
     @cached_property
-    def partly_written(self) -> frozenset[int]:
-        """The results in which data decides what rows the kernel writes."""
+    def scattered(self) -> frozenset[int]:
+        """The results that are scatters, whose other rows are zero where evt allocates them."""
         return frozenset(
             output.result
             for node, output in self.graph.find(Output)
-            if self.graph.product.grouped or isinstance(node.operands[0].action, Scatter)
+            if isinstance(node.operands[0].action, Scatter)
         )
 
     def lower(self, specs: Specs, target: Target) -> "Lowered":

@@ -126,7 +126,7 @@ def _add_launch(
 ) -> list[Any]:
     results = []
     for position, (parameter, leaf) in enumerate(zip(trace.named_results, given, strict=True)):
-        allocate = like.new_zeros if position in trace.partly_written else like.new_empty
+        allocate = like.new_zeros if position in trace.scattered else like.new_empty
         shape, dtype = list(map(size, parameter.spec.shape)), TORCH_DTYPES[parameter.spec.dtype]
         results.append(leaf.owner if isinstance(leaf, Tensor) else allocate(shape, dtype=dtype))
     torch.ops.evt.launch(site, *_sort_leaves(leaves), results)

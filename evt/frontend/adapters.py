@@ -123,7 +123,8 @@ def adapt(value: Any, path: str) -> Leaf:
                 return cast(Leaf, value)
     except ArgumentError as error:
         raise ArgumentError(f"{path}: {error.message}", error.location) from None
-    raise ArgumentError(f"{path}: expected a tensor, got a {type(value).__name__}")
+    advice = f"; for a spec, write evt.spec({value!r})" if isinstance(value, str) else ""
+    raise ArgumentError(f"{path}: expected a tensor, got {type(value).__name__}{advice}")
 
 
 def loaded_type(name: str) -> type | None:

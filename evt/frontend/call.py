@@ -41,7 +41,7 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise ArgumentError(f"an epilogue is a function, not a {type(function).__name__}")
+            raise ArgumentError(f"an epilogue is a function, not {type(function).__name__}")
         self.function = function
         self._definition = _definition(function)
         self._read_parameters()

@@ -11,6 +11,7 @@ from typing import Any
 
 from evt.frontend.adapters import TypeTable, claim_type
 from evt.frontend.constexpr import constexpr_fields
+from evt.frontend.reductions import Extreme
 from evt.ir.errors import ArgumentError
 
 _NAMESPACE = "evt"
@@ -61,7 +62,8 @@ def _find_container(cls: type) -> Container | None:
     import optree
 
     # These may be written as dataclasses, but each of their values is one thing.
-    if issubclass(cls, Enum) or cls.__module__.startswith(("evt.ir.", "evt.frontend.")):
+    is_own = cls.__module__.startswith(("evt.ir.", "evt.frontend.")) and cls is not Extreme
+    if issubclass(cls, Enum) or is_own:
         return None
     if cls in (dict, OrderedDict, defaultdict):
         return _mapping(cls)

@@ -9,7 +9,7 @@ from evt.frontend.value import Value
 from evt.ir import nodes
 from evt.ir.dtypes import DType, Kind
 from evt.ir.errors import TraceError
-from evt.ir.graph import walk
+from evt.ir.graph import tile_values, walk
 from evt.ir.nodes import Node
 
 # These move the elements of their first operand, and do not compute.
@@ -67,16 +67,14 @@ def _cast(node: Node, dtype: DType) -> Node:
 
 def _with_own_type(roots: Sequence[Node]) -> set[Node]:
     """Casts, reductions, math that sees the product only through reductions, and views of those."""
-    tiles: set[Node] = set()
+    tiles = tile_values(walk(roots))
     reduced: set[Node] = set()
     typed: set[Node] = set()
     for node in walk(roots):
         action, operands = node.action, node.operands
-        if isinstance(action, nodes.Reduce):
-            reduced.add(node)
-        elif isinstance(action, nodes.Accumulator) or not tiles.isdisjoint(operands):
-            tiles.add(node)
-        elif not reduced.isdisjoint(operands):
+        if node not in tiles and (
+            isinstance(action, nodes.Reduce) or not reduced.isdisjoint(operands)
+        ):
             reduced.add(node)
         if (
             node in reduced

@@ -49,12 +49,18 @@ def trace(
         error.location = error.location or _raised_at(error) or location
         raise
     except TypeError as error:
-        # A library that cannot be told about traced values refuses them by their class.
-        if not re.search(r"\b(Value|Size)\b", str(error)):
+        # A library that cannot be told about evt's classes refuses them by their names.
+        if re.search(r"\b(Value|Size)\b", str(error)):
+            problem = (
+                "traced values; use evt's, NumPy's or PyTorch's functions, "
+                "and evt.Constexpr for a number that must be fixed"
+            )
+        elif re.search(r"\bDType\b", str(error)):
+            problem = "evt's types; name the library's own, or pass that as an argument"
+        else:
             raise
         raise TraceError(
-            "this call does not take traced values; use evt's, NumPy's or PyTorch's functions, "
-            f"and evt.Constexpr for a number that must be fixed ({str(error).splitlines()[0]})",
+            f"this call does not take {problem} ({str(error).splitlines()[0]})",
             _raised_at(error) or location,
         ) from error
 

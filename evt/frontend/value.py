@@ -1,7 +1,9 @@
 """The stand-in for a tensor that the user's function computes with."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
+from itertools import combinations
 from numbers import Real
 from typing import Any, NoReturn, ParamSpec, TypeAlias, TypeVar
 
@@ -12,10 +14,11 @@ from evt.frontend.decisions import describe, fix
 from evt.frontend.sites import Site, find_location, find_site
 from evt.ir.dims import Shape
 from evt.ir.dtypes import DType, boolean, i32
-from evt.ir.errors import Error, Location, ShapeError, TraceError
-from evt.ir.graph import walk
+from evt.ir.errors import OTHER_TILE, Error, FusionError, Location, ShapeError, TraceError
+from evt.ir.graph import tile_values, walk
 from evt.ir.nodes import Action, Cast, Node, Pointwise, Scalar, Scatter
 from evt.ir.ops import OPS, Op
+from evt.ir.sizes import Sizes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -347,8 +350,20 @@ def apply_op(op: Op, *operands: ValueLike) -> Value:
         values[0] = cast(values[0], i32)  # In Python, True + True is 2.
     nodes = tuple(value.node for value in values)
     dtype = op.result_type([node.dtype for node in nodes])
-    shape = builder.broadcast([node.shape for node in nodes])
+    try:
+        shape = builder.broadcast([node.shape for node in nodes])
+    except ShapeError:
+        if _meets_own_transpose(nodes, builder.sizes):
+            raise FusionError(OTHER_TILE) from None
+        raise
     return Value(builder.add(Pointwise(op), nodes, dtype, shape), is_number=is_number)
+
+
+def _meets_own_transpose(operands: Sequence[Node], sizes: Sizes) -> bool:
+    """As in `acc + acc.T`, which would not fuse at sizes that do broadcast either."""
+    tiles = tile_values(walk(operands))
+    shapes = {sizes.shape(node.shape) for node in operands if node in tiles}
+    return any(Counter(x) == Counter(y) for x, y in combinations(shapes, 2))
 
 
 def cast(value: Value, dtype: DType) -> Value:

@@ -1,7 +1,14 @@
 """The errors that evt raises on purpose, and the source lines that they point at."""
 
 import linecache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+OTHER_TILE = (
+    "this needs elements of the product from another tile. Only the same element, or the two "
+    "columns of a pair, can meet: for a gate, interleave the weights' columns (`evt.interleave`) "
+    "and write `acc[..., 0::2] * acc[..., 1::2]`; for the rest, return `acc` and pass it to a "
+    "second kernel as an argument"
+)
 
 
 class Location(NamedTuple):
@@ -17,10 +24,22 @@ class Location(NamedTuple):
 class Error(Exception):
     """The base of every error that evt raises on purpose."""
 
+    __module__ = "evt"
+
+    def __init_subclass__(cls) -> None:
+        # evt's own subclasses are not public, so a traceback shows the name that users can catch.
+        if cls.__module__.startswith("evt."):
+            cls.__module__, cls.__qualname__ = Error.__module__, Error.__qualname__
+
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.location = location
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle finds a class by the name that it shows."""
+        cls = Error if type(self).__module__ == Error.__module__ else type(self)
+        return cls, self.args, vars(self)
 
     def __str__(self) -> str:
         if self.location is None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from evt.ir.dims import ONE, Dim, Guard, Shape
 from evt.ir.dtypes import DType, Kind, f32, i32
 from evt.ir.index import Var
-from evt.ir.nodes import Action, Load, Node, Stage, Store
+from evt.ir.nodes import Accumulator, Action, Load, Node, Reduce, Stage, Store
 from evt.ir.spec import Spec
 
 # Past this many nodes a graph is refused. Up to it, every step takes linear time.
@@ -130,3 +130,13 @@ def rewrite(roots: tuple[Node, ...], rule: Callable[[Node], Node]) -> tuple[Node
 
 def count_uses(nodes: Iterable[Node]) -> Counter[Node]:
     return Counter(operand for node in nodes for operand in node.operands)
+
+
+def tile_values(nodes: Iterable[Node]) -> set[Node]:
+    """Those of `nodes`, in the order of `walk`, that see the product through no reduction."""
+    tiles: set[Node] = set()
+    for node in nodes:
+        sees_tile = isinstance(node.action, Accumulator) or not tiles.isdisjoint(node.operands)
+        if sees_tile and not isinstance(node.action, Reduce):
+            tiles.add(node)
+    return tiles

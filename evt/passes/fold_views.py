@@ -12,8 +12,8 @@ from itertools import permutations
 from evt.ir import nodes
 from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
 from evt.ir.dtypes import Kind, i32
-from evt.ir.errors import FusionError
-from evt.ir.graph import Graph, walk
+from evt.ir.errors import OTHER_TILE, FusionError
+from evt.ir.graph import Graph, tile_values, walk
 from evt.ir.index import Index
 from evt.ir.nodes import Node
 from evt.ir.reducers import AMAX
@@ -30,12 +30,6 @@ _FEEDBACK = (
     "a reduction over whole rows or columns cannot feed back into the tile, since other tiles "
     "hold the rest of them. Return the reduction beside the tile, and apply it in the next kernel "
     "(a row's scale passes through a GEMM), or reduce over short groups of columns"
-)
-_OTHER_TILE = (
-    "this needs elements of the product from another tile. Only the same element, or the two "
-    "columns of a pair, can meet: for a gate, interleave the weights' columns (`evt.interleave`) "
-    "and write `acc[..., 0::2] * acc[..., 1::2]`; for the rest, return `acc` and pass it to a "
-    "second kernel as an argument"
 )
 _REPEATED = (
     "this would repeat the product's elements along a new axis, but each is computed once. "
@@ -64,7 +58,7 @@ class _Folder:
         self.placer = Placer(graph, self.elements, target.widest_group)
         self.pieces: dict[Node, list[Piece]] = {}
         self.stores: list[Node] = []
-        self.needed_in_tile = _needed_in_tile(graph)
+        self.needed_in_tile = set(walk(tile_values(graph.nodes)))
 
     def visit(self, node: Node) -> None:
         match node.action:
@@ -138,7 +132,7 @@ class _Folder:
             if all(joined):
                 return list(filter(None, joined))
         is_finished = self.pieces[placed[0]][0].domain is not None
-        problem = _OTHER_TILE if leaders else _FEEDBACK if is_finished else _REPEATED
+        problem = OTHER_TILE if leaders else _FEEDBACK if is_finished else _REPEATED
         raise FusionError(problem, node.location)
 
     def _join(self, node: Node, leader: Node, lead: Piece) -> Piece | None:
@@ -240,17 +234,6 @@ class _Folder:
         view, rank = piece.view, len(indices.shape)
         row = self.elements.lookup(self._fetch(indices, piece, view.at(view.coordinates[:rank])))
         return view.at((row, *view.coordinates[rank:])).where(Bound(row, scatter.shape[0]))
-
-
-def _needed_in_tile(graph: Graph) -> set[Node]:
-    """What goes into a value that also sees the product through no reduction."""
-    tiles: set[Node] = set()
-    for node in graph.nodes:
-        if isinstance(node.action, nodes.Accumulator) or not (
-            isinstance(node.action, nodes.Reduce) or tiles.isdisjoint(node.operands)
-        ):
-            tiles.add(node)
-    return set(walk(tiles))
 
 
 def _is_repeated(operand: Node, node: Node) -> bool:

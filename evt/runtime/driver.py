@@ -10,16 +10,22 @@ from evt.ir.errors import LaunchError
 WITHOUT_A_GPU = "`.reference(...)`, `.lower(...)` and a kernel's `.build()` need no GPU"
 
 
-@cache
-def _api() -> Any:
+def why_no_gpu() -> str | None:
     from cuda.bindings import driver
 
     try:
         (status,) = driver.cuInit(0)
-    except RuntimeError as error:  # How the bindings say that there is no libcuda.
-        raise LaunchError(f"there is no CUDA driver on this machine; {WITHOUT_A_GPU}") from error
-    if status:
-        raise LaunchError(f"the CUDA driver finds no usable GPU ({status.name}); {WITHOUT_A_GPU}")
+    except RuntimeError:  # How the bindings say that there is no libcuda.
+        return "there is no CUDA driver on this machine"
+    return f"the CUDA driver finds no usable GPU ({status.name})" if status else None
+
+
+@cache
+def _api() -> Any:
+    from cuda.bindings import driver
+
+    if problem := why_no_gpu():
+        raise LaunchError(f"{problem}; {WITHOUT_A_GPU}")
     return driver
 
 

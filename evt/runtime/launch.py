@@ -17,7 +17,7 @@ class Result(NamedTuple):
     name: str
     layout: Layout
     is_given: bool  # By `out=`. Otherwise each call allocates it.
-    needs_zeros: bool  # Whether the kernel may leave parts of it unwritten.
+    needs_zeros: bool  # For the rows that a scatter leaves alone.
 
 
 class Launch:

@@ -39,7 +39,6 @@ class Launch(NamedTuple):
     workspace: int
     size: int
     stream: int
-    results_before: list
 
 
 class HostLauncher:
@@ -58,8 +57,7 @@ class HostLauncher:
         struct = self.struct.from_buffer_copy(packed)
         sizes = {"l": 1} | {name: getattr(struct, name) for name in interface.sizes}
         results = [_read(struct, port, sizes) for port in interface.results]
-        before = [result.copy() for result in results]
-        self.device.launches.append(Launch(workspace, workspace_size, stream, before))
+        self.device.launches.append(Launch(workspace, workspace_size, stream))
         values = evaluate(
             self.plan.graph,
             _read(struct, interface.a, sizes),

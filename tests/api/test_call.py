@@ -218,11 +218,11 @@ def test_a_scatter_keeps_the_other_rows_of_out_and_zeroes_those_of_a_new_result(
     assert same(cache, whole(6, 16).index_put((rows,), a @ b))
 
 
-def test_a_grouped_product_starts_from_zeros_since_rows_may_be_in_no_group(device):
+def test_a_grouped_product_pays_for_no_fill(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "new_zeros", None)
     a, b, ends = whole(6, 8), whole(2, 16, 8).mT, torch.tensor([1, 4], dtype=torch.int32)
     y = evt.epilogue(lambda acc: acc + 1)(a, evt.grouped(b, ends))
     assert same(y[:4], torch.cat([a[:1] @ b[0] + 1, a[1:4] @ b[1] + 1]))
-    assert not device.launches[0].results_before[0].any()
 
 
 def test_a_gradient_is_never_dropped_silently():

@@ -7,11 +7,13 @@ import os
 import pickle
 import subprocess
 import sys
+import traceback
 
 import numpy as np
 import pytest
 
 import evt
+from evt.runtime import driver
 
 A, B, BIAS = evt.spec("f16[m,k]"), evt.spec("f16[n,k].T"), evt.spec("f16[n]")
 
@@ -160,9 +162,39 @@ def test_a_kernel_checks_its_guards():
         kernel.reference(whole(5, 8), whole(8, 12))
 
 
-def test_a_call_on_the_host_says_what_works_there():
-    with pytest.raises(evt.Error, match=r"`a` is not on a GPU.*\.reference"):
+@pytest.mark.parametrize(
+    ("problem", "advice"), [(None, "move it to one"), ("there is no driver", "there is no driver")]
+)
+def test_a_call_on_the_host_says_what_is_missing_and_what_works(monkeypatch, problem, advice):
+    monkeypatch.setattr(driver, "why_no_gpu", lambda: problem)
+    with pytest.raises(evt.Error, match=rf"`a` is not on a GPU.*{advice}.*\.reference"):
         linear(whole(5, 8), whole(8, 16), whole(16))
+
+
+@pytest.mark.parametrize(("out", "message"), [(A, "is a spec"), (whole(3, 16), "has shape")])
+def test_a_reference_checks_out_as_a_call_does(out, message):
+    with pytest.raises(evt.Error, match=f"`out` {message}"):
+        evt.epilogue(lambda acc: acc).reference(whole(5, 8), whole(8, 16), out=out)
+
+
+def test_the_text_of_a_spec_is_no_spec():
+    with pytest.raises(evt.Error, match=r"evt\.spec\('f16\[m,k\]'\)"):
+        linear.lower("f16[m,k]", B, whole(16))
+
+
+def test_the_result_of_max_along_a_dim_can_be_returned():
+    a, b = whole(5, 8), whole(8, 16)
+    largest = evt.epilogue(lambda acc: acc.max(dim=1)).reference(a, b)
+    np.testing.assert_array_equal(largest.values, (a @ b).max(1))
+    np.testing.assert_array_equal(largest.indices, (a @ b).argmax(1))
+
+
+def test_an_error_shows_and_travels_under_its_public_name():
+    with pytest.raises(evt.Error) as caught:
+        evt.epilogue(lambda acc: max(acc, 0)).lower(A, B)
+    assert traceback.format_exception_only(caught.value)[0].startswith(f"evt.Error: {__file__}:")
+    received = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(received, evt.Error) and str(received) == str(caught.value)
 
 
 def test_class_methods_and_objects_without_a_dict():

@@ -74,7 +74,7 @@ def test_bad_calls(args, kwargs, message):
         (lambda acc, out: 0, "named 'out'"),
         (lambda: 0, "first positional"),
         (lambda *, acc: 0, "first positional"),
-        (3, "not a int"),
+        (3, "not int"),
     ],
 )
 def test_bad_functions(function, message):

@@ -122,3 +122,7 @@ REFUSED = [
 @pytest.mark.parametrize(("function", "message"), REFUSED)
 def test_refusals(function, message):
     assert refusal(function, match=message) == 0
+
+
+def test_a_function_that_takes_only_pytorchs_types_is_refused_at_its_line():
+    assert refusal(lambda x: x * torch.finfo(x.dtype).max, match="evt's types") == 0

@@ -168,3 +168,12 @@ def test_refuses_at_the_users_line(function, advice, line):
         evt.epilogue(function).lower(*operands(384, 384))
     assert caught.value.location.file == __file__
     assert line in str(caught.value).splitlines()[-1]
+
+
+def test_a_transpose_is_refused_for_its_tiles_at_symbolic_sizes_too():
+    a, b = evt.spec("bf16[m,k]"), evt.spec("bf16[n,k].T")
+    with pytest.raises(FusionError, match=r"another tile.*second kernel") as caught:
+        evt.epilogue(lambda acc: acc + evt.relu(acc).T).lower(a, b)
+    assert caught.value.location.file == __file__
+    with pytest.raises(evt.Error, match="do not broadcast"):
+        evt.epilogue(lambda acc, x: acc + x.T).lower(a, b, evt.spec("f32[m,n]"))
