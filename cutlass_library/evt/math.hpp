@@ -35,27 +35,26 @@ template <class T> EVT_FUNCTION T neg(T x) { return evt::sub(T(0), x); }
 // Functions of any one type. Floats are specialisations and not overloads, so that operands of
 // two different types fail to compile instead of being rounded to float.
 
-template <class T> EVT_FUNCTION T maximum(T x, T y) { return x > y ? x : y; }
-template <> EVT_FUNCTION float maximum(float x, float y) {
+// Plain C++, since the compiler merges no repeats of `asm`, nor of what follows from it: math on a
+// value that a whole row shares would be done again for each element.
+template <class T> EVT_FUNCTION T maximum(T x, T y) { return x > y || x != x ? x : y; }
+template <class T> EVT_FUNCTION T minimum(T x, T y) { return x < y || x != x ? x : y; }
+
+// The same in one instruction, for values that do differ from element to element.
+template <class T> EVT_FUNCTION T larger(T x, T y) { return evt::maximum(x, y); }
+template <class T> EVT_FUNCTION T smaller(T x, T y) { return evt::minimum(x, y); }
 #ifdef __CUDA_ARCH__
+template <> EVT_FUNCTION float larger(float x, float y) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
   return x;
-#else
-  return x > y || x != x ? x : y;
-#endif
 }
-
-template <class T> EVT_FUNCTION T minimum(T x, T y) { return x < y ? x : y; }
-template <> EVT_FUNCTION float minimum(float x, float y) {
-#ifdef __CUDA_ARCH__
+template <> EVT_FUNCTION float smaller(float x, float y) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
   return x;
-#else
-  return x < y || x != x ? x : y;
-#endif
 }
+#endif
 
-template <class T> EVT_FUNCTION T relu(T x) { return evt::maximum(x, T(0)); }
+template <class T> EVT_FUNCTION T relu(T x) { return evt::larger(x, T(0)); }
 
 template <class T> EVT_FUNCTION T abs(T x) { return x < 0 ? evt::neg(x) : x; }
 template <> EVT_FUNCTION float abs(float x) { return fabsf(x); }

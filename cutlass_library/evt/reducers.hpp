@@ -63,13 +63,13 @@ struct Prod : detail::Fold<Prod<T>, T> {
 template <class T>
 struct Amax : detail::Fold<Amax<T>, T> {
   CUTLASS_DEVICE static T neutral() { return detail::kLowest<T>; }
-  CUTLASS_DEVICE static T combine(T a, T b) { return evt::maximum(a, b); }
+  CUTLASS_DEVICE static T combine(T a, T b) { return evt::larger(a, b); }
 };
 
 template <class T>
 struct Amin : detail::Fold<Amin<T>, T> {
   CUTLASS_DEVICE static T neutral() { return detail::kHighest<T>; }
-  CUTLASS_DEVICE static T combine(T a, T b) { return evt::minimum(a, b); }
+  CUTLASS_DEVICE static T combine(T a, T b) { return evt::smaller(a, b); }
 };
 
 template <class T>
