@@ -9,15 +9,13 @@ from evt.api.inputs import Inputs, Leaf
 from evt.api.launchable import Launchable, Match
 from evt.api.layouts import choose_specs
 from evt.api.memo import Memo
-from evt.api.stages import Lowered, Program, Specs, Trace
+from evt.api.stages import Program, Specs, Trace, with_specs
 from evt.backend.config import Config
-from evt.backend.targets import fit_target
 from evt.frontend.call import Signature, flatten_results
 from evt.ir.dims import Dim
 from evt.ir.errors import Error, TargetError
-from evt.ir.graph import Graph, Parameter
+from evt.ir.graph import Graph
 from evt.ir.nodes import Accumulator
-from evt.ir.spec import Spec
 from evt.ir.target import Target
 from evt.passes.differentiate import Backward, differentiable_results, differentiate, with_saved
 from evt.passes.manager import Pass, PassManager
@@ -128,16 +126,8 @@ class _DerivedTrace(Trace):
         self.scattered = origin.scattered if is_forward else frozenset()
         self._lowered = Memo(64)
 
-    def _run_passes(self, specs: Specs, target: Target) -> Lowered:
-        graph = replace(
-            self.graph,
-            product=replace(self.graph.product, a=specs.a, b=specs.b),
-            arguments=tuple(map(_with_spec, self.graph.arguments, specs.arguments)),
-            results=tuple(map(_with_spec, self.graph.results, specs.results)),
-        )
-        target, reason = fit_target(target, graph.product, tf32=self.options.tf32)
-        manager = PassManager(_split_passes(self)[1])
-        return Lowered(self, manager.run(graph, target, self.options.dump), target, reason)
+    def _passes(self) -> Sequence[Pass]:
+        return _split_passes(self)[1]
 
 
 def _split_passes(trace: Trace) -> tuple[list[Pass], list[Pass]]:
@@ -148,14 +138,10 @@ def _split_passes(trace: Trace) -> tuple[list[Pass], list[Pass]]:
     return passes[:end], passes[end:]
 
 
-def _with_spec(parameter: Parameter, spec: Spec) -> Parameter:
-    return replace(parameter, spec=spec)
-
-
 def _in_full(graph: Graph) -> Graph:
     """With no argument that is optional, or that broadcasts only in some calls."""
     specs = (replace(x.spec, flexible=frozenset(), default=None) for x in graph.arguments)
-    return replace(graph, arguments=tuple(map(_with_spec, graph.arguments, specs)))
+    return replace(graph, arguments=with_specs(graph.arguments, specs))
 
 
 def _is_depth_free(graph: Graph) -> bool:

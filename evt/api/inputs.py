@@ -8,6 +8,7 @@ from evt.frontend.adapters import adapt
 from evt.frontend.pytree import Structure
 from evt.frontend.tensors import Grouped, Tensor, dense_strides
 from evt.ir.binding import Extents, bind_sizes, check_shape
+from evt.ir.dims import Dim, as_shape
 from evt.ir.dtypes import DType, boolean, f32, i32, i64
 from evt.ir.errors import ArgumentError
 from evt.ir.graph import Graph, Parameter
@@ -83,6 +84,13 @@ def layout_of(tensor: Tensor) -> Layout:
     # An array on the host only stands in for one that will be allocated on a device.
     misalignment = 0 if tensor.device is None else tensor.address % VECTOR_BYTES
     return Layout(tensor.dtype, tensor.shape, tensor.strides, misalignment)
+
+
+def spec_of(tensor: Tensor) -> Spec:
+    """Its sizes, and the layout that it would have if they were free."""
+    free = tuple(Dim.of(f"size{axis}") for axis in range(len(tensor.shape)))
+    described = layout_of(tensor).describe(Spec.dense(tensor.dtype, free))
+    return replace(described, shape=as_shape(map(int, tensor.shape)))
 
 
 def facts(leaves: Sequence[Leaf]) -> Hashable:

@@ -136,6 +136,10 @@ class Kernel(Launchable):
         return zip((port.parameter for port in ports), inputs.leaves, strict=False)
 
 
+def program_of(kernel: Kernel) -> Program:
+    return kernel._lone_program
+
+
 def plan_of(kernel: Kernel) -> Plan:
     return kernel._lone_program.plan
 

@@ -2,12 +2,12 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from evt.api.inputs import Inputs, Leaf, dtype_of
+from evt.api.inputs import Inputs, Leaf, dtype_of, spec_of
 from evt.api.memo import Memo
 from evt.api.options import Options
 from evt.backend.config import Config
@@ -26,7 +26,7 @@ from evt.ir.graph import Graph, Parameter
 from evt.ir.nodes import Output, Scatter
 from evt.ir.spec import Spec
 from evt.ir.target import Target
-from evt.passes.manager import PassManager
+from evt.passes.manager import Pass, PassManager
 from evt.passes.pipeline import default_passes
 from evt.runtime import driver
 from evt.runtime.build import build, resource_usage
@@ -94,15 +94,18 @@ class Trace:
     def lower(self, specs: Specs, target: Target) -> "Lowered":
         return self._lowered.obtain((specs, target), lambda: self._run_passes(specs, target))
 
+    def _passes(self) -> Sequence[Pass]:
+        return *default_passes(), *self.options.passes
+
     def _run_passes(self, specs: Specs, target: Target) -> "Lowered":
         graph = replace(
             self.graph,
             product=replace(self.graph.product, a=specs.a, b=specs.b),
-            arguments=_with_specs(self.graph.arguments, specs.arguments),
-            results=_with_specs(self.graph.results, specs.results),
+            arguments=with_specs(self.graph.arguments, specs.arguments),
+            results=with_specs(self.graph.results, specs.results),
         )
         target, reason = fit_target(target, graph.product, tf32=self.options.tf32)
-        manager = PassManager((*default_passes(), *self.options.passes))
+        manager = PassManager(self._passes())
         return Lowered(self, manager.run(graph, target, self.options.dump), target, reason)
 
 
@@ -194,14 +197,14 @@ class Program:
 
 def _operand(name: str, leaf: Leaf) -> Operand:
     if isinstance(leaf, Tensor):
-        return Operand(Parameter(name, leaf.spec()), is_example=True)
+        return Operand(Parameter(name, spec_of(leaf)), is_example=True)
     if isinstance(leaf, Spec):
         return Operand(Parameter(name, leaf), is_example=False)
     number = Spec(dtype_of(leaf), (), unit_axis=None, align=1)
     return Operand(Parameter(name, number, by_value=True), is_example=False)
 
 
-def _with_specs(parameters: Sequence[Parameter], specs: Sequence[Spec]) -> tuple[Parameter, ...]:
+def with_specs(parameters: Sequence[Parameter], specs: Iterable[Spec]) -> tuple[Parameter, ...]:
     return tuple(replace(p, spec=spec) for p, spec in zip(parameters, specs, strict=True))
 
 

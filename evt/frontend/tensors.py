@@ -1,15 +1,13 @@
 """One description for the tensors of every framework."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from evt.ir.dims import as_shape
 from evt.ir.dtypes import Array, DType
-from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.spec import Spec
 
 
 # Not frozen, since every call makes one for each argument, and a frozen one takes thrice as long.
@@ -27,35 +25,6 @@ class Tensor:
     def numpy(self) -> Array:
         """The values on the host, as a view or a copy."""
         return self.to_host(self.owner)
-
-    def spec(self) -> Spec:
-        """The most that a kernel may assume of this tensor."""
-        shape = tuple(map(int, self.shape))
-        unit_axis = self._unit_axis()
-        align = 1 if unit_axis is None else self._alignment(unit_axis)
-        return Spec(self.dtype, as_shape(shape), unit_axis, align)
-
-    def _unit_axis(self) -> int | None:
-        shape = self.shape
-        axes = range(len(shape) - 1, -1, -1)
-        unit = [axis for axis in axes if self.strides[axis] == 1]
-        if unit:
-            # An axis of size 0 or 1 lends its stride to the next. Only the former can be inner.
-            return min(unit, key=lambda axis: (shape[axis] != 0, shape[axis] == 1))
-        # These strides are never used, so they may as well be those of a row-major tensor.
-        if 0 in shape:
-            return next(axis for axis in axes if shape[axis] != 1)
-        return axes[0] if shape and shape[-1] == 1 else None
-
-    def _alignment(self, unit_axis: int) -> int:
-        multiples = [self.shape[unit_axis]]
-        if 0 not in self.shape:
-            axes = enumerate(zip(self.shape, self.strides, strict=True))
-            multiples += [stride for axis, (size, stride) in axes if axis != unit_axis and size > 1]
-            # A NumPy array only stands in for a tensor that will be allocated elsewhere.
-            if self.framework != "numpy":
-                multiples.append(self.address // self.dtype.size)
-        return math.gcd(VECTOR_BYTES // self.dtype.size, *map(int, multiples))
 
 
 Leaf = Tensor | Spec | bool | int | float

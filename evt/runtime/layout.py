@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from evt.frontend.tensors import dense_strides
 from evt.ir.binding import Extents
 from evt.ir.dims import ONE
 from evt.ir.dtypes import DType
@@ -19,8 +20,7 @@ class Layout(NamedTuple):
     @classmethod
     def dense(cls, dtype: DType, shape: Extents) -> Self:
         """As a framework allocates it."""
-        strides = (math.prod(filter(None, shape[axis + 1 :])) for axis in range(len(shape)))
-        return cls(dtype, shape, tuple(strides))
+        return cls(dtype, shape, dense_strides(shape))
 
     @property
     def is_empty(self) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 import evt
 from evt.api import tuning
+from evt.api.kernel import program_of
 from evt.api.spills import TRIVIAL_BYTES
 from evt.runtime import cache
 from tests.api import host_driver
@@ -36,7 +37,7 @@ def inputs(m=5, n=16, k=8):
 
 
 def ranked():
-    lowered = evt.epilogue(block).lower(*inputs())._lone_program.lowered
+    lowered = program_of(evt.epilogue(block).lower(*inputs())).lowered
     return lowered.rank({"l": 1, "m": 5, "n": 16, "k": 8})
 
 

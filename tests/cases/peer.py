@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import evt
+from evt.api.kernel import plan_of
 from evt.ir.dtypes import convert
 from evt.ir.spec import Spec
 from tests.cases.case import Case, leaves, sizes
@@ -62,7 +63,7 @@ class Peer(Case):
 
 @cache
 def _result_types(case):
-    return [x.spec.dtype for x in case.kernel(case.targets[0])._lone_program.plan.graph.results]
+    return [x.spec.dtype for x in plan_of(case.kernel(case.targets[0])).graph.results]
 
 
 def arith(acc, c, alpha, beta, gamma):

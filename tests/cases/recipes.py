@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import evt
 from evt import recipes
+from evt.api.kernel import plan_of
 from tests.cases.case import Case, leaves, sizes
 from tests.cases.nodes import FAST
 from tests.cases.tensors import to_numpy, to_torch
@@ -99,7 +100,7 @@ class Recipe(Case):
         return leaves(self.plain(given))
 
     def result_types(self):
-        results = self.kernel(self.targets[0])._lone_program.plan.graph.results
+        results = plan_of(self.kernel(self.targets[0])).graph.results
         return [result.spec.dtype for result in results]
 
     def expected(self, inputs):

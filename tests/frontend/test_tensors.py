@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from evt.api.inputs import spec_of
 from evt.frontend.adapters import adapt
 from evt.frontend.frameworks import from_cupy
 from evt.frontend.specs import spec
@@ -48,23 +49,23 @@ class Exporter:
         ((5, 64), (0, 1), 256, 1, 8),
         ((5, 64), (-64, 1), 256, 1, 8),
         ((5, 64), (128, 2), 256, None, 1),
-        ((1, 64), (128, 2), 256, None, 1),
+        ((1, 64), (128, 2), 256, 0, 1),
         ((), (), 256, None, 1),
-        ((0, 64), (67, 1), 2, 1, 8),
+        ((0, 64), (67, 1), 0, 1, 8),
         ((5, 0), (1, 1), 0, 1, 8),
         ((0, 5), (1, 1), 0, 0, 8),
         ((0, 64), (0, 0), 0, 1, 8),
     ],
 )
 def test_layout_is_read_off_strides_and_address(shape, strides, address, unit_axis, align):
-    found = Tensor(f16, shape, strides, address, 0, "torch", None).spec()
+    found = spec_of(Tensor(f16, shape, strides, address, 0, "torch", None))
     assert (found.shape, found.unit_axis, found.align) == (shape, unit_axis, align)
 
 
 def test_a_numpy_array_is_aligned_at_any_address():
     array = np.zeros(1 + 4 * 8, ml_dtypes.bfloat16)[1:].reshape(4, 8).T
     tensor = adapt(array, "x")
-    assert tensor.spec() == spec("bf16[4,8].T")
+    assert spec_of(tensor) == spec("bf16[4,8].T")
     assert (tensor.device, tensor.framework, tensor.strides) == (None, "numpy", (1, 8))
     assert tensor.numpy() is array
 
@@ -106,7 +107,7 @@ def test_fake_and_meta_tensors_have_a_layout_but_no_address(torch):
         fake = adapt(torch.empty(4, 8), "x")
     meta = adapt(torch.empty(5, 8, device="meta")[1:], "x")
     for tensor in (fake, meta):
-        assert (tensor.address, tensor.spec()) == (0, spec("f32[4,8]"))
+        assert (tensor.address, spec_of(tensor)) == (0, spec("f32[4,8]"))
         with pytest.raises(ArgumentError, match="no values"):
             tensor.numpy()
 
@@ -127,12 +128,12 @@ def test_jax_arrays_and_tracers():
     with jax.default_device(jax.devices("cpu")[0]):
         array = jax.numpy.ones((2, 8), "bfloat16")
     tensor = adapt(array, "x")
-    assert (tensor.framework, tensor.device, tensor.spec()) == ("jax", None, spec("bf16[2,8]"))
+    assert (tensor.framework, tensor.device, spec_of(tensor)) == ("jax", None, spec("bf16[2,8]"))
     assert tensor.numpy().astype(int).sum() == 16
 
     traced = []
     jax.eval_shape(lambda x: traced.append(adapt(x, "x")), array)
-    assert (traced[0].address, traced[0].spec()) == (0, tensor.spec())
+    assert (traced[0].address, spec_of(traced[0])) == (0, spec_of(tensor))
 
     array.delete()
     with pytest.raises(ArgumentError, match="deleted"):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from evt.api.kernel import program_of
 from evt.runtime.build import build
 from tests.cases import CASES
 from tests.cases.case import leaves
@@ -26,7 +27,7 @@ SEEDS = range(200)
 def build_all(jobs):
     def build_one(job):
         kernel, route = job
-        program = kernel._lone_program
+        program = program_of(kernel)
         return build(program.sources, program.architecture(device=0), route)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -36,7 +37,7 @@ def build_all(jobs):
 def run(case, kernel, given, route, monkeypatch):
     monkeypatch.setenv("EVT_BUILD", route)
     if route == "quick":
-        program = kernel._lone_program
+        program = program_of(kernel)
         log = program.launcher(device=0).library.with_name("build.log").read_text()
         assert "Compiled whole" not in log
     tensors = {name: to_device(given[name], spec) for name, spec in case.specs.items()}
@@ -73,7 +74,7 @@ def test_both_routes_give_the_same_bits(kernels, name, family, monkeypatch):
 def test_random_math_on_one_skeleton_matches_numpy(monkeypatch):
     drawn = [random_math(seed) for seed in SEEDS]
     lowered = [case.kernel("sm90") for case, _, _ in drawn]
-    assert len({kernel._lone_program.sources.skeleton().source for kernel in lowered}) == 1
+    assert len({program_of(kernel).sources.skeleton().source for kernel in lowered}) == 1
     build_all([(kernel, "quick") for kernel in lowered])
     for seed, (case, expected, error), kernel in zip(SEEDS, drawn, lowered, strict=True):
         (result,) = run(case, kernel, inputs(), "quick", monkeypatch)

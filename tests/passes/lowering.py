@@ -1,6 +1,7 @@
 """Short ways to lower a function and to look at what the passes made of it."""
 
 import evt
+from evt.api.kernel import plan_of
 from evt.ir import nodes
 from evt.ir.printer import format_graph
 from tests.cases.case import as_spec
@@ -22,7 +23,7 @@ def after(name, function, *arguments, **options):
 
 
 def graph_of(kernel):
-    return kernel._lone_program.plan.graph
+    return plan_of(kernel).graph
 
 
 def accesses(function, *arguments, **options):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import evt
+from evt.api.kernel import program_of
 from evt.backend.render import Skeleton, Sources
 from evt.backend.resources import headers
 from evt.backend.skeleton import hollow_out
@@ -22,9 +23,9 @@ ARGUMENTS = {"scale": "f32[m,1]", "bias": "bf16[n]"}
 CONFIGS = {"sm90": {"tile": (64, 64, 64), "schedule": "pingpong", "cluster": (1, 1)}}
 
 
-def program_of(function, **arguments):
+def edited(function, **arguments):
     case = Case("edited", function, ARGUMENTS | arguments, configs=CONFIGS)
-    return case.kernel("sm90")._lone_program
+    return program_of(case.kernel("sm90"))
 
 
 def before(acc, scale, bias):
@@ -41,25 +42,25 @@ def after(acc, scale, bias):
 
 
 def test_the_skeleton_does_not_depend_on_the_math():
-    first, second = (program_of(function).sources.skeleton() for function in (before, after))
+    first, second = (edited(function).sources.skeleton() for function in (before, after))
     assert (first.source, first.header) == (second.source, second.header)
     assert first.math != second.math
 
 
 def test_the_skeleton_depends_on_the_loads():
-    first, second = (program_of(before, bias=bias).sources for bias in ("bf16[n]", "f32[n]"))
+    first, second = (edited(before, bias=bias).sources for bias in ("bf16[n]", "f32[n]"))
     assert first.skeleton().source != second.skeleton().source
 
 
 def test_each_input_reaches_its_own_parameter():
-    _, (hole,) = hollow_out(program_of(after).plan)
+    _, (hole,) = hollow_out(edited(after).plan)
     names = [parameter.name for parameter in hole.math.parameters]
     assert names != ["acc", *ARGUMENTS]
     assert names == [["acc", *ARGUMENTS][position] for position in hole.arguments]
 
 
 def test_each_output_reaches_its_own_store():
-    skeleton = program_of(before).sources.skeleton()
+    skeleton = edited(before).sources.skeleton()
     members = re.findall(r"float (value\w*);", skeleton.source)
     (stored,) = re.findall(r"StoreOut1, evt::From<0, &Math::Outputs::(\w+)>", skeleton.source)
     assert re.search(rf"<{members.index(stored)}>, .*y\.pre\b", skeleton.math)
@@ -70,19 +71,19 @@ def test_random_math_has_one_skeleton_and_the_references_results():
     for seed in range(12):
         case, expected, error = random_math(seed)
         np.testing.assert_allclose(case.reference(inputs()), expected, rtol=error)
-        skeletons.add(case.kernel("sm90")._lone_program.sources.skeleton().source)
+        skeletons.add(program_of(case.kernel("sm90")).sources.skeleton().source)
     assert len(skeletons) == 1
 
 
 def test_an_unknown_route_is_refused(monkeypatch):
     monkeypatch.setenv("EVT_BUILD", "fast")
     with pytest.raises(BuildError, match="quick or whole"):
-        build(program_of(before).sources, "90a")
+        build(edited(before).sources, "90a")
 
 
 def toy(function):
     """Real math and a real hole, in a kernel without CUTLASS."""
-    sources = program_of(function).sources
+    sources = edited(function).sources
     skeleton = sources.skeleton()
 
     def kernel(source):
@@ -137,7 +138,7 @@ def test_a_mistake_in_the_source_is_reported_as_by_a_whole_compile(tmp_path, mon
 def test_the_device_has_all_that_the_host_registers(target, tmp_path, monkeypatch):
     """The two halves come from separate runs of nvcc, and meet by name."""
     monkeypatch.setenv("EVT_CACHE_DIR", str(tmp_path))
-    program = CASES["finished_reductions"].kernel(target)._lone_program
+    program = program_of(CASES["finished_reductions"].kernel(target))
     library = build(program.sources, program.architecture(None), "quick")
     assert "Compiled whole" not in log_of(library)
     (kept,) = (entry.path for entry in skeletons())
