@@ -17,7 +17,7 @@ _FILL_RATE = 17  # Bytes in a cycle that TMA fills with zeros, for rows past the
 _MEMORY_RATE = 1265  # Bytes in a cycle, for the whole card.
 _EPILOGUE_RATE = 146  # Instructions for single elements in a cycle, with both warp groups at it.
 _EPILOGUE_OVERHEAD = 6  # Instructions for each element that any epilogue has.
-_COOPERATIVE_DRAG = 1.09  # Both warp groups stall together.
+_COOPERATIVE_DRAG = 1.16  # Both warp groups stall together.
 _PINGPONG_EPILOGUE = 2.85  # One warp group does it, beside the other's main loop.
 # A lone warp group leaves the tensor cores idle while it promotes its sums.
 _PINGPONG_PROMOTION = 1.6
