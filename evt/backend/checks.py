@@ -77,8 +77,8 @@ def alignment_checks(port: Port, alignment: Alignment) -> Iterator[Check]:
     # TMA describes no empty tensor. An empty product is dealt with before it is asked to.
     for dim in spec.shape if alignment.uses_tma else ():
         if dim.symbols and dim.symbol not in PRODUCT_SIZES:
-            size = cpp.size(dim, "args")
-            yield Check(f"{size} > 0 && evt::is_size({size})", f"{name} is empty, or too large")
+            text = cpp.size(dim, "args")
+            yield Check(f"{text} > 0 && evt::is_size({text})", f"{name} is empty, or too large")
 
 
 def dense_strides(port: Port) -> Iterator[tuple[str, str]]:

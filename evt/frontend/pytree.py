@@ -60,8 +60,8 @@ class _Flattener:
             return self._fix(value)
         if self._adapt:
             raise ArgumentError(
-                f"a {cls.__name__} is no tensor, number or container that evt knows; annotate it "
-                "evt.Constexpr, or use evt.register_adapter or evt.register_pytree_node"
+                f"this {cls.__name__} is no tensor, number or container that evt knows; annotate "
+                "it evt.Constexpr, or use evt.register_adapter or evt.register_pytree_node"
             )
         return self._leaf(value)
 

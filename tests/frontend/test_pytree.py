@@ -96,9 +96,9 @@ def test_constants_are_told_apart_by_type_and_bits():
 @pytest.mark.parametrize(
     ("tree", "message"),
     [
-        ({"k": [0, object()]}, r"x\['k'\]\[1\]: a object is no tensor"),
-        ([Fraction(1, 2)], r"x\[0\]: a Fraction"),
-        ([1j], r"x\[0\]: a complex"),
+        ({"k": [0, object()]}, r"x\['k'\]\[1\]: this object is no tensor"),
+        ([Fraction(1, 2)], r"x\[0\]: this Fraction"),
+        ([1j], r"x\[0\]: this complex"),
         (Quant(np.zeros(2)), r"x\.scale: .*float64"),
         (Quant(1, [8]), r"x\.bits: .*hashable"),
         (Quant(1, np.zeros(2, "f4")), r"x\.bits: a tensor cannot be fixed"),
