@@ -35,9 +35,10 @@ def kernels(names: list[str]) -> Iterator[evt.Kernel]:
 
 def time_workload(name: str, shape: Shape, tune: bool) -> dict[str, float]:
     workload = WORKLOADS[name]
-    copies = [workload.inputs(*shape)]
-    count = copies_needed([x for x in copies[0] if isinstance(x, torch.Tensor)])
-    copies += [workload.inputs(*shape) for _ in range(count - 1)]
+    with torch.device("cuda"):
+        copies = [workload.inputs(*shape)]
+        count = copies_needed([x for x in copies[0] if isinstance(x, torch.Tensor)])
+        copies += [workload.inputs(*shape) for _ in range(count - 1)]
 
     def on_copies(function: Callable[..., Any]) -> Callable[[int], Any]:
         return lambda index: function(*copies[index])
@@ -60,14 +61,17 @@ def run(workload: Workload, epilogue: evt.Epilogue, *inputs: Any) -> Any:
 
 
 def time_layer() -> dict[str, float]:
-    x, compiled = layer.make_layer(), torch.compile(layer.unfused, dynamic=False)
+    with torch.device("cuda"):
+        x = layer.make_layer()
+    compiled = torch.compile(layer.unfused, dynamic=False)
     return compare({"evt": lambda _: layer.fused(x), "torch.compile": lambda _: compiled(x)}, 1)
 
 
 def time_host() -> dict[str, float]:
     """Microseconds in the call itself. The queue is drained before it can fill up and block."""
     workload = WORKLOADS["linear_gelu"]
-    x, w, bias = workload.inputs(*DECODE)
+    with torch.device("cuda"):
+        x, w, bias = workload.inputs(*DECODE)
     out = workload.epilogue(x, w, bias)
     calls = {
         "evt": lambda: workload.epilogue(x, w, bias, out=out),
@@ -98,7 +102,8 @@ def main() -> None:
     if options.build:
         return
 
-    torch.set_default_device("cuda")
+    # Each shape is compiled anew, and past the limit torch.compile would run eagerly.
+    torch._dynamo.config.recompile_limit = 64
     torch.manual_seed(0)
     card = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
     print(f"{card}\n\n| Epilogue | m×n×k | GEMM, µs | Ratios |\n|---|---|--:|---|")

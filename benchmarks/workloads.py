@@ -14,7 +14,7 @@ Shape = tuple[int, int, int]  # m, n, k
 
 LARGE = ((4096, 4096, 4096), (16384, 3072, 768), (8192, 14336, 4096))
 DECODE = (64, 4096, 4096)
-# Layers of Llama-3-8B, Llama-2-13B, Qwen2-7B and GPT-2. The cost model was not fitted to these.
+# Layers of Llama-3-8B, Llama-2-13B, Qwen2-7B and GPT-2.
 MODELS = (
     (1, 6144, 4096),
     (8, 28672, 4096),

@@ -70,8 +70,17 @@ struct Finisher {
 
   static Status launch(Arguments const& args, Domain domain, cudaStream_t stream) {
     if (domain.points() == 0) return kSuccess;
+    // With the GEMM's split between shared memory and L1, a multiprocessor need not switch.
+    static PerDevice carveout;
+    int percent = 0;
+    EVT_TRY(carveout.get(percent, [](int, int& chosen) {
+      chosen = cudaSharedmemCarveoutMaxShared;
+      return check(cudaFuncSetAttribute(finish_kernel<Finisher>,
+                                        cudaFuncAttributePreferredSharedMemoryCarveout, chosen));
+    }));
+    // Few points get more slices each, since the time goes into waiting for one load after another.
     unsigned width = 1;
-    while (width < 32 && width < domain.points()) width *= 2;
+    while (width < 32 && 128 * width < domain.points()) width *= 2;
     dim3 const grid(unsigned((domain.points() + width - 1) / width));
     return launch_kernel(finish_kernel<Finisher>, {grid, dim3(width, kFinishThreads / width)},
                          stream, args, domain);

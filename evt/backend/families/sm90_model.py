@@ -13,7 +13,7 @@ _MULTIPROCESSORS = 132
 _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
 _L2_RATE = 75  # Bytes in a cycle, when all multiprocessors read.
 _L2_DRAG = 0.6  # Reading takes power, so this much of its time adds to that of multiplying.
-_FILL_RATE = 17  # Bytes in a cycle that TMA fills with zeros, for rows past the end.
+_FILL_RATE = 17  # Bytes in a cycle that TMA fills with zeros past the last row, on a half-busy card.
 _MEMORY_RATE = 1265  # Bytes in a cycle, for the whole card.
 _EPILOGUE_RATE = 146  # Instructions for single elements in a cycle, with both warp groups at it.
 _EPILOGUE_OVERHEAD = 6  # Instructions for each element that any epilogue has.
@@ -68,8 +68,9 @@ def estimate(workload: Workload, config: Config, problem: Problem) -> float:
     waves = ceil_div(tiles, _MULTIPROCESSORS)
 
     multiply = rows * columns * size / _TENSOR_RATE
-    read = (rows / across + columns / down) * size / _L2_RATE * tiles / waves / _MULTIPROCESSORS
-    fill = max(rows - m, 0) * size / _FILL_RATE
+    busy = tiles / waves / _MULTIPROCESSORS
+    read = (rows / across + columns / down) * size / _L2_RATE * busy
+    fill = max(rows - m, 0) * size / _FILL_RATE * (0.5 + busy)
     step = _overlapped(multiply, read, fill) + _L2_DRAG * read
     main_loop = ceil_div(k, depth) * depth * step * _FEW_STAGES.get(config.stages, 1)
     epilogue = rows * columns * (workload.instructions + _EPILOGUE_OVERHEAD) / _EPILOGUE_RATE
