@@ -36,7 +36,9 @@ class Request:
         list[str] | None,
         _option("--target", "-t", metavar="SM", help="sm80, sm89, sm90 or sm100. May be repeated."),
     ] = None
-    name: Annotated[str | None, _option(metavar="NAME", help="Of the files and C symbols.")] = None
+    name: Annotated[
+        str | None, _option("--name", metavar="NAME", help="Of the files and C symbols.")
+    ] = None
     out_dtype: Annotated[
         str | None, _option(metavar="TYPE", help="Of float tiles that have no cast.")
     ] = None
