@@ -7,6 +7,8 @@
 #include <cutlass/gemm/kernel/default_gemm_universal_with_visitor.h>
 // clang-format on
 
+#include <algorithm>
+
 #include "launch.hpp"
 
 namespace evt::sm80 {
@@ -47,12 +49,16 @@ struct Gemm {
   using Arguments = typename Tree::Arguments;
   static constexpr size_t kSharedBytes = sizeof(typename Kernel::SharedStorage);
 
-  // Stream-K's share depends on the current device.
-  static size_t workspace_size(Problem const& problem) {
+  // Stream-K's share depends on the current device, and is never empty, even where k is not split.
+  // The zeros can lie in it: a product that needs them is not split, and its flags are zeros too.
+  static size_t workspace_size(Problem problem) {
+    size_t const zeros = problem.zeros_size();
+    bool const may_split = problem.k > 0;
+    problem.k = std::max(problem.k, 1);
     Params params;
-    bool const splits = Tiling::kStreamK && problem.k > 0 && !problem.is_empty() &&
-                        make_params(params, problem, {}) == kSuccess;
-    return splits ? params.get_workspace_size() : problem.zeros_size();
+    bool const is_known = Tiling::kStreamK && !problem.is_empty() &&
+                          make_params(params, problem, {}, may_split) == kSuccess;
+    return std::max(zeros, is_known ? params.get_workspace_size() : 0);
   }
 
   static Status launch(Problem problem, Arguments const& epilogue, void* workspace,
@@ -75,7 +81,7 @@ struct Gemm {
 
  private:
   static Status make_params(Params& params, Problem const& problem, Arguments const& epilogue,
-                            bool may_split = true) {
+                            bool may_split) {
     static PerDevice resident_blocks;
     int blocks = 0, multiprocessors = 0;
     EVT_TRY(resident_blocks.get(blocks, [](int, int& count) {

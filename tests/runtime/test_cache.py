@@ -204,7 +204,7 @@ def test_a_full_disk_is_reported_and_leaves_nothing(machine):
     # A limit on the size of files makes writes fail part of the way, as a full disk does.
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     _, errors = start_process(limit + PROGRAM).communicate()
-    assert "BuildError: cannot use the cache" in errors
+    assert "evt.Error: cannot use the cache" in errors
     assert list(machine.cache.rglob("demo.*")) == []
     assert build_demo().read_text() == WHOLE_LIBRARY
 

@@ -21,6 +21,8 @@ _COOPERATIVE_DRAG = 1.16  # Both warp groups stall together.
 _PINGPONG_EPILOGUE = 2.85  # One warp group does it, beside the other's main loop.
 # A lone warp group leaves the tensor cores idle while it promotes its sums.
 _PINGPONG_PROMOTION = 1.6
+# With more instructions than this, an epilogue is apt to spill beside 192 accumulators.
+_LIGHT_EPILOGUE = 24
 _FEW_STAGES = {2: 1.4, 3: 1.08}
 
 
@@ -34,7 +36,8 @@ def candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
         yield Config(tile=(256, 128, depth), schedule="cooperative", cluster=wide)
         yield Config(tile=(128, 128, depth), schedule="cooperative", cluster=tall)
     yield Config(tile=(128, 256, depth), schedule="cooperative", cluster=tall)
-    yield Config(tile=(128, 192, depth), schedule="pingpong", cluster=tall)
+    if workload.instructions <= _LIGHT_EPILOGUE:
+        yield Config(tile=(128, 192, depth), schedule="pingpong", cluster=tall)
     yield Config(tile=(128, 128, depth), schedule="pingpong", cluster=tall)
     yield Config(tile=(64, 256, depth), schedule="pingpong", cluster=wide)
     yield Config(tile=(64, 128, depth), schedule="pingpong", cluster=wide)
