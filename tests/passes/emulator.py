@@ -69,6 +69,9 @@ class _Emulator(_ElementForm):
             where, moves = self._direct(action, l, m, n, operands[is_store:])
         elif action.access is Access.BOX:
             where, moves = self._box(action, l, m, n, tensor.shape, subtile)
+        elif action.access in (Access.ROW, Access.COLUMN) and not plain_axes(action.view):
+            # SM90's own node reads a vector through any view, one element at a time.
+            where, moves = self._place(action.view, l=l, m=m, n=n)
         else:
             where, moves = self._plain(action, l, m, n)
         where = tuple(np.broadcast_to(x, moves.shape)[moves] for x in where)
