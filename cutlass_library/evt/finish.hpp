@@ -82,8 +82,11 @@ struct Finisher {
     unsigned width = 1;
     while (width < 32 && 128 * width < domain.points()) width *= 2;
     dim3 const grid(unsigned((domain.points() + width - 1) / width));
-    return launch_kernel(finish_kernel<Finisher>, {grid, dim3(width, kFinishThreads / width)},
-                         stream, args, domain);
+    // Not launched early, as the GEMM is: its blocks would all crowd onto the few multiprocessors
+    // that the GEMM leaves first.
+    void* addresses[] = {const_cast<Arguments*>(&args), &domain};
+    return check(cudaLaunchKernel(finish_kernel<Finisher>, grid, dim3(width, kFinishThreads / width),
+                                  addresses, 0, stream));
   }
 
   CUTLASS_DEVICE static void run(Arguments const& args, Domain const& domain) {
