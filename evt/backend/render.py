@@ -101,7 +101,7 @@ def _braces(items: Braces) -> str:
 
 
 def _wrap(line: str, indent: int) -> str:
-    """Break a line that starts `indent` columns in, after those commas that make it fit."""
+    """Break a line that starts `indent` columns in, at commas, but not inside a `From<...>`."""
     lines = [""]
     for part in re.split(r"(?<!From<\d)(?<!From<\d\d), ", line):
         room = _LINE_WIDTH - indent - (4 if len(lines) > 1 else 0)
