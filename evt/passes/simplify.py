@@ -72,10 +72,11 @@ def _unwidened(node: Node) -> Node:
 
 
 def _is_rounding(node: Node) -> bool:
+    """From f32 only: CUTLASS does not convert between every two of the narrow types."""
     return (
         isinstance(node.action, nodes.Cast)
         and node.dtype.kind is Kind.FLOAT
-        and node.operands[0].dtype.kind is Kind.FLOAT
+        and node.operands[0].dtype is f32
     )
 
 

@@ -127,3 +127,10 @@ def test_form_trees_makes_steps_only_of_what_is_shared():
 
     assert steps(lambda acc, bias: evt.relu(acc + bias) * acc) == 1
     assert steps(lambda acc, bias: (acc + bias, acc + bias)) == 3
+
+
+def test_a_store_takes_over_only_the_rounding_of_f32():
+    both = evt.epilogue(lambda acc, c: (acc, c))
+    kernel = both.lower(evt.spec("bf16[m,k]"), evt.spec("bf16[k,n]"), evt.spec("f16[m,n]"))
+    assert "evt::to_bf16(c)" in kernel.source
+    assert "evt::to_bf16(acc)" not in kernel.source
