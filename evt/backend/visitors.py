@@ -156,7 +156,7 @@ def tensor(port: Port) -> Braces:
     return address(port), strides, "sizes"
 
 
-def number(context: Context, node: Node) -> tuple[str, str]:
+def _number(context: Context, node: Node) -> tuple[str, str]:
     """The name and the value of a scalar that the host knows."""
     if isinstance(node.action, nodes.Scalar):
         member = context.interface.arguments[node.action.argument].member
@@ -165,8 +165,33 @@ def number(context: Context, node: Node) -> tuple[str, str]:
     return "Size", f"{cpp.fragment_type(node.dtype)}({size})"
 
 
+def scalar_broadcasts(template: str) -> Implementations:
+    """Scalars by value and by address. CUTLASS's node has the same form in every family."""
+
+    def by_value(context: Context, node: Node) -> Visitor:
+        name, value = _number(context, node)
+        return Visitor(name, f"{template}<{cpp.fragment_type(node.dtype)}>", ((value,), (), ()))
+
+    def by_address(context: Context, node: Node) -> Visitor:
+        action = memory_action(node)
+        port = context.interface.port_of(action)
+        batch_stride = plain_stride(port, action.view, "l")
+        return Visitor(
+            memory_name(node, port),
+            f"{template}<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
+            (() if port.spec.default is None else (absent(port),), (address(port),), ()),
+            port=port,
+        )
+
+    return {
+        (nodes.Scalar, None): by_value,
+        (nodes.SizeOf, None): by_value,
+        (nodes.Load, Access.SCALAR): by_address,
+    }
+
+
 def _value(context: Context, node: Node) -> Visitor:
-    name, value = number(context, node)
+    name, value = _number(context, node)
     return Visitor(name, f"evt::Value<{cpp.fragment_type(node.dtype)}>", (value,), is_op=True)
 
 

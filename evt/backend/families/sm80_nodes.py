@@ -4,19 +4,17 @@ CUTLASS's three reductions are not among them. They use atomics, so their sums d
 run, and its scalar sum is 32 times too large. evt's `Partial` serves here as on SM90.
 """
 
-from evt.backend import cpp
 from evt.backend.visitors import (
     OPS,
     Alignment,
     Context,
     Implementations,
     Visitor,
-    absent,
     address,
     memory_action,
     memory_name,
-    number,
     plain_stride,
+    scalar_broadcasts,
 )
 from evt.ir import nodes
 from evt.ir.nodes import Access, Node
@@ -31,24 +29,6 @@ def _in_runs(node: Node) -> Alignment:
 
 def _accumulator(context: Context, node: Node) -> Visitor:
     return Visitor("Accumulator", "visitor::VisitorAccFetch")
-
-
-def _number(context: Context, node: Node) -> Visitor:
-    name, value = number(context, node)
-    kind = cpp.fragment_type(node.dtype)
-    return Visitor(name, f"visitor::VisitorScalarBroadcast<{kind}>", ((value,), (), ()))
-
-
-def _scalar(context: Context, node: Node) -> Visitor:
-    action = memory_action(node)
-    port = context.interface.port_of(action)
-    batch_stride = plain_stride(port, action.view, "l")
-    return Visitor(
-        memory_name(node, port),
-        f"visitor::VisitorScalarBroadcast<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
-        (() if port.spec.default is None else (absent(port),), (address(port),), ()),
-        port=port,
-    )
 
 
 def _vector(context: Context, node: Node) -> Visitor:
@@ -87,9 +67,7 @@ def _auxiliary(context: Context, node: Node) -> Visitor:
 IMPLEMENTATIONS: Implementations = {
     **OPS,
     (nodes.Accumulator, None): _accumulator,
-    (nodes.Scalar, None): _number,
-    (nodes.SizeOf, None): _number,
-    (nodes.Load, Access.SCALAR): _scalar,
+    **scalar_broadcasts("visitor::VisitorScalarBroadcast"),
     (nodes.Load, Access.ROW): _vector,
     (nodes.Load, Access.COLUMN): _vector,
     (nodes.Load, Access.TILE): _auxiliary,

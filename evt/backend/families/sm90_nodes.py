@@ -15,8 +15,8 @@ from evt.backend.visitors import (
     long_axes,
     memory_action,
     memory_name,
-    number,
     plain_stride,
+    scalar_broadcasts,
     tensor,
 )
 from evt.ir import nodes
@@ -49,24 +49,6 @@ def _buffers(node: Node, width: int = 1) -> SharedNeed:
 
 def _accumulator(context: Context, node: Node) -> Visitor:
     return Visitor("Accumulator", "fusion::Sm90AccFetch")
-
-
-def _number(context: Context, node: Node) -> Visitor:
-    name, value = number(context, node)
-    kind = cpp.fragment_type(node.dtype)
-    return Visitor(name, f"fusion::Sm90ScalarBroadcast<{kind}>", ((value,), (), ()))
-
-
-def _scalar(context: Context, node: Node) -> Visitor:
-    action = memory_action(node)
-    port = context.interface.port_of(action)
-    batch_stride = plain_stride(port, action.view, "l")
-    return Visitor(
-        memory_name(node, port),
-        f"fusion::Sm90ScalarBroadcast<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
-        (() if port.spec.default is None else (absent(port),), (address(port),), ()),
-        port=port,
-    )
 
 
 def _vector(context: Context, node: Node) -> Visitor:
@@ -156,9 +138,7 @@ def _box(context: Context, node: Node) -> Visitor:
 IMPLEMENTATIONS: Implementations = {
     **OPS,
     (nodes.Accumulator, None): _accumulator,
-    (nodes.Scalar, None): _number,
-    (nodes.SizeOf, None): _number,
-    (nodes.Load, Access.SCALAR): _scalar,
+    **scalar_broadcasts("fusion::Sm90ScalarBroadcast"),
     (nodes.Load, Access.ROW): _vector,
     (nodes.Load, Access.COLUMN): _vector,
     (nodes.Load, Access.TILE): _auxiliary,
