@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "direct.hpp"
+#include "sm90_tensor_map.hpp"
 #include "sm90_visitor.hpp"
 
 namespace evt::sm90 {
@@ -39,30 +40,14 @@ struct Box {
     return mode == 0 ? View::kUnitAxis : mode <= View::kUnitAxis ? mode - 1 : mode;
   }
 
-  // The launcher has checked all that could make this fail.
   static Params describe(Arguments const& args) {
-    cuuint64_t extents[kRank], strides[kRank];
-    cuuint32_t box[kRank], steps[kRank];
+    TensorMap<cute::uint_byte_t<sizeof(Element)>, kRank, kPanelRowBytes> map;
     for (int mode = 0; mode < kRank; ++mode) {
       int const axis = axis_of(mode);
-      extents[mode] = args.extents[axis];
-      strides[mode] = args.tensor.strides[axis] * sizeof(Element);
-      box[mode] = mode == 0 ? kPanelColumns : axis == kRowAxis ? Tiling::kSubtileRows : 1;
-      steps[mode] = 1;
+      int const box = mode == 0 ? kPanelColumns : axis == kRowAxis ? Tiling::kSubtileRows : 1;
+      map.modes[mode] = {args.extents[axis], args.tensor.strides[axis], box};
     }
-    constexpr auto kType = sizeof(Element) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                           : sizeof(Element) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                  : CU_TENSOR_MAP_DATA_TYPE_UINT32;
-    constexpr auto kSwizzle = kPanelRowBytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                              : kPanelRowBytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                              : kPanelRowBytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
-                                                     : CU_TENSOR_MAP_SWIZZLE_NONE;
-    Params params{{}, args.tensor};
-    CUTLASS_CUDA_DRIVER_WRAPPER_CALL(cuTensorMapEncodeTiled)
-    (&params.descriptor, kType, kRank, const_cast<std::remove_const_t<Element>*>(args.tensor.data),
-     extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, kSwizzle,
-     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return params;
+    return {map.encode(args.tensor.data), args.tensor};
   }
 
   // Calls `copy(panel's offset in bytes, coordinates...)` for each panel.

@@ -22,6 +22,8 @@ class CollectiveEpilogue;
 
 #include "sm90_promotion.hpp"
 #include "sm90_scheduler.hpp"
+#include "sm90_stream_k.hpp"
+#include "sm90_tensor_map.hpp"
 
 namespace evt::sm90 {
 
@@ -79,6 +81,24 @@ struct Mainloop {
       cute::identity>;
   using Dense = std::conditional_t<kPromote, Promoting<Stock>, Stock>;
   using Collective = std::conditional_t<Tiling::kIsGrouped, detail::FromAnyRow<Dense>, Dense>;
+
+  // TMA writes the zeros past a's last row more slowly than it loads rows, so a short a gets a box
+  // of its own height. The other rows of a stage then hold anything, and so do their sums, which
+  // are padding.
+  static void fit_box_to_rows(typename Stock::Params& params, Problem const& problem) {
+    constexpr int kSharers = cute::size<1>(ClusterShape{});
+    if constexpr (std::is_same_v<StrideA, KMajor> && !Tiling::kIsGrouped) {
+      if (problem.m >= Tiling::kTileRows / kSharers) return;
+      constexpr int kBoxDepth = cute::size<1>(typename A::SmemAtom{});
+      TensorMap<typename Stock::InternalElementA, 3, kBoxDepth * sizeof(ElementA)> const map{
+          {{problem.k, 1, kBoxDepth},
+           {problem.m, problem.a.stride, problem.m},
+           {problem.l, problem.a.batch_stride, 1}}};
+      params.tma_load_a.tma_desc_ = map.encode(problem.a.data);
+      params.tma_transaction_bytes_mk = kSharers * problem.m * kDepth * sizeof(ElementA);
+      params.tma_transaction_bytes = params.tma_transaction_bytes_mk + params.tma_transaction_bytes_nk;
+    }
+  }
 };
 
 // C or D may be void. With `kShareBuffers`, D is staged where C was.
@@ -112,20 +132,22 @@ __global__ __launch_bounds__(Kernel::MaxThreadsPerBlock, 1) void gemm_kernel(
 
 // Clusters walk down panels `kPanel` wide, along the axis `kRaster`: 'm', 'n', or else the shorter,
 // whose operand has the best chance to stay in L2 from one panel to the next.
-template <class Tiling, class Mainloop, class Epilogue, int kPanel, char kRaster = 0>
+template <class Tiling, class Mainloop, class Epilogue, int kPanel, char kRaster, bool kStreamK>
 struct Gemm {
   using Kernel = cutlass::gemm::kernel::GemmUniversal<
       cute::Shape<int, int, int, int>, typename Mainloop::Collective, typename Epilogue::Collective,
-      PanelOrder<Tiling::kIsGrouped>>;
+      std::conditional_t<kStreamK, StreamK, PanelOrder<Tiling::kIsGrouped>>>;
+  using Scheduler = typename Kernel::TileScheduler;
   using Arguments = typename Kernel::EpilogueArguments;
   static_assert(Kernel::SharedStorageSize <= 227 * 1024, "a block has 227 KiB of shared memory");
 
-  static size_t workspace_size(Problem const& problem) { return problem.zeros_size(); }
+  static size_t workspace_size(Problem const& problem) {
+    return problem.k > 0 ? Scheduler::kWorkspaceBytes : problem.zeros_size();
+  }
 
   static Status launch(Problem problem, Arguments const& epilogue, void* workspace,
                        cudaStream_t stream) {
     using Cluster = typename Kernel::ClusterShape;
-    using Scheduler = typename Kernel::TileScheduler;
     EVT_TRY(require_major(9, 9, "a kernel for sm90 needs a card of compute capability 9.0"));
     EVT_TRY(problem.replace_empty_operands(workspace, stream));
 
@@ -144,7 +166,6 @@ struct Gemm {
     int64_t const tiles = ceil_div(problem.n, Scheduler::kColumns) *
                           (Tiling::kIsGrouped ? down + problem.l : down * problem.l);
     EVT_REQUIRE(is_size(tiles), "the product has too many tiles");
-    grid.blocks.x *= unsigned(tiles < clusters ? tiles : clusters);
 
     typename Kernel::Arguments args;
     args.problem_shape = {problem.m, problem.n, problem.k, problem.l};
@@ -153,9 +174,14 @@ struct Gemm {
     args.hw_info.sm_count = clusters;  // Unused, but CUTLASS would ask the driver for it.
     int const rows = Tiling::kIsGrouped ? problem.m / problem.l : problem.m;
     [[maybe_unused]] bool const along_n = kRaster ? kRaster == 'n' : problem.n < rows;
-    args.scheduler = {{{problem.m, problem.n}, problem.offsets}, problem.l, kPanel, along_n};
-    return launch_kernel(gemm_kernel<Kernel>, grid, stream,
-                         Kernel::to_underlying_arguments(args, nullptr));
+    args.scheduler = Scheduler::arrange(
+        {{{problem.m, problem.n}, problem.offsets}, problem.l, kPanel, along_n}, int(tiles), clusters,
+        problem.k, workspace);
+    grid.blocks.x *= clusters;
+
+    auto params = Kernel::to_underlying_arguments(args, nullptr);
+    Mainloop::fit_box_to_rows(params.mainloop, problem);
+    return launch_kernel(gemm_kernel<Kernel>, grid, stream, params);
   }
 };
 

@@ -26,6 +26,8 @@ class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerS
   static constexpr int kRows = kTileRows * kClusterM;
   static constexpr int kColumns = cute::size<1>(TileShape{}) * kClusterN;
 
+  static constexpr size_t kWorkspaceBytes = 0;
+
   struct Arguments {
     GroupedExtent extent;
     int batches;
@@ -34,10 +36,16 @@ class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerS
   };
   using Params = Arguments;
 
-  template <class Problem>
-  static Params to_underlying_arguments(Problem, TileShape, ClusterShape,
-                                        cutlass::KernelHardwareInfo const&, Arguments const& args,
-                                        void*, uint32_t) {
+  // Returns the kernel's arguments, and lowers `clusters` to those that have work.
+  static Arguments arrange(Arguments const& order, int tiles, int& clusters, int, void*) {
+    clusters = cute::min(clusters, tiles);
+    return order;
+  }
+
+  template <class Problem, class Given>
+  static Given to_underlying_arguments(Problem, TileShape, ClusterShape,
+                                       cutlass::KernelHardwareInfo const&, Given const& args, void*,
+                                       uint32_t) {
     return args;
   }
 
@@ -46,8 +54,9 @@ class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerS
     return 0;
   }
 
-  CUTLASS_DEVICE explicit Scheduler(Params const& params)
-      : params_(params), position_(blockIdx.x / kClusterM) {}
+  CUTLASS_DEVICE explicit Scheduler(Params const& params) : Scheduler(params, own_cluster()) {}
+  CUTLASS_DEVICE Scheduler(Params const& params, unsigned position)
+      : params_(params), position_(position) {}
 
   CUTLASS_DEVICE WorkTileInfo initial_work_tile_info(ClusterShape) { return get_current_work(); }
 
@@ -97,6 +106,9 @@ class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerS
   CUTLASS_DEVICE static bool requires_separate_reduction(Params const&) { return false; }
   template <class Accumulators>
   CUTLASS_DEVICE static void fixup(Params const&, WorkTileInfo&, Accumulators&, uint32_t, uint32_t) {}
+
+ protected:
+  CUTLASS_DEVICE static unsigned own_cluster() { return blockIdx.x / kClusterM; }
 
  private:
   Params const& params_;

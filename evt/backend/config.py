@@ -33,7 +33,9 @@ class Config:
 
     # SM80 and SM89.
     warps: tuple[int, int, int] | None = None  # How many share a tile's rows, columns and depth.
-    stream_k: bool | None = None
+
+    # All but SM100.
+    stream_k: bool | None = None  # Split tiles along k where whole ones would leave blocks idle.
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():

@@ -91,8 +91,9 @@ def make_plan(
     alignments = _alignments(stages)
     operands = ((interface.a, -1), (interface.b, -2))
     offsets = [interface.offsets] if interface.offsets else []
-    # Stream-K's workspace depends on the shape, and is asked for before strides are known.
-    merged = None if config.stream_k else mergeable_strides(graph, interface)
+    # On SM80, stream-K's workspace depends on the shape, and is asked for before strides are known.
+    keeps_shape = config.stream_k and target.family == "sm80"
+    merged = None if keeps_shape else mergeable_strides(graph, interface)
     return Plan(
         graph,
         target,

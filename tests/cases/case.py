@@ -16,6 +16,12 @@ RAGGED = (
     # More tiles than multiprocessors, so that each block of a persistent kernel runs several.
     {"m": 2900, "n": 3128, "k": 64},
 )
+# For stream-K on 132 multiprocessors: tiles cut evenly, unevenly, and after a wave of whole ones.
+SPLIT = (
+    {"m": 5, "n": 496, "k": 4112},
+    {"m": 1200, "n": 2032, "k": 3088},
+    {"m": 2300, "n": 2288, "k": 2064},
+)
 EMPTY = ({"m": 0, "n": 8, "k": 64}, {"m": 8, "n": 0, "k": 64}, {"m": 136, "n": 264, "k": 0})
 
 

@@ -1,7 +1,7 @@
 """Every kind of node, every memory order, and graphs of awkward shapes."""
 
 import evt
-from tests.cases.case import EMPTY, RAGGED, Case, sizes
+from tests.cases.case import EMPTY, RAGGED, SPLIT, Case, sizes
 
 # What `tanh.approx` allows the fast activations, relative to their argument.
 FAST = 2.0**-10
@@ -151,8 +151,19 @@ CASES = [
         **_BATCHED,
         sizes=sizes((8, 8192, 8192), (129, 504, 960), (1000, 2040, 4096), *EMPTY, l=1)
         + sizes((488, 504, 960), l=3),
-        targets=("sm80",),
-        configs={"sm80": {"tile": (128, 128, 32), "stages": 3, "stream_k": True}},
+        targets=("sm80", "sm90"),
+        configs={
+            "sm80": {"tile": (128, 128, 32), "stages": 3, "stream_k": True},
+            "sm90": {"tile": (128, 128, 64), "cluster": (1, 2), "stream_k": True},
+        },
+    ),
+    Case(
+        "stream_k_wide",
+        linear,
+        {"bias": "bf16[n]", "skip": "bf16[m,n]"},
+        sizes=SPLIT + EMPTY,
+        targets=("sm90",),
+        configs={"sm90": COOPERATIVE | {"stream_k": True}},
     ),
     Case(
         "tangled",

@@ -186,13 +186,13 @@ def _mixed(name, dtype="f16", align=None, batch="l,", **fields):
 
 
 def _stream_k(name, batch, **config):
-    # SM90 has no stream-K and ignores the field, and its tiles are deeper than 32.
+    # SM90's tiles are deeper than 32.
     return _mixed(
         name,
         batch=batch,
         sizes=grid(*_AXES, k=960),
         targets=("sm80",) if config else _TARGETS,
-        configs={"sm80": {"stream_k": True, **config}},
+        configs={"sm80": {"stream_k": True, **config}, "sm90": {"stream_k": True}},
     )
 
 

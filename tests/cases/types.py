@@ -1,7 +1,7 @@
 """Every type of operand and of result, and every alignment."""
 
 import evt
-from tests.cases.case import EMPTY, Case, sizes
+from tests.cases.case import EMPTY, SPLIT, Case, sizes
 from tests.cases.nodes import linear, residual
 
 _EIGHT_BIT = sizes((1, 16, 16), (129, 496, 144), (1000, 1008, 528), (2900, 3120, 128))
@@ -10,6 +10,10 @@ _EIGHT_BIT = sizes((1, 16, 16), (129, 496, 144), (1000, 1008, 528), (2900, 3120,
 def zero_points(acc, zero, column_sums, scale_a, scale_b, bias):
     exact = acc - zero * column_sums
     return exact, scale_a * (scale_b * exact) + bias
+
+
+def unchanged(acc):
+    return acc
 
 
 def fp8_output(acc, scale_a, scale_b, scale_d, keep):
@@ -59,6 +63,26 @@ CASES = [
             "scale_b": _sometimes_single,
             "bias": _sometimes_absent,
         },
+    ),
+    Case(
+        "stream_k_integers",
+        unchanged,
+        a="i8[m,k]",
+        b="i8[n,k].T",
+        sizes=sizes((130, 272, 16384), SPLIT[1] | {"k": 6160}),
+        targets=("sm90",),
+        options={"out_dtype": evt.i32},
+        configs={"sm90": {"tile": (128, 256, 128), "stream_k": True}},
+    ),
+    Case(
+        "stream_k_promoted",
+        linear,
+        {"bias": "f32[n]", "skip": "bf16[m,n]"},
+        a="e4m3[m,k]",
+        b="e4m3[n,k].T",
+        sizes=sizes((130, 272, 16384), SPLIT[1] | {"k": 6160}),
+        targets=("sm90",),
+        configs={"sm90": {"tile": (256, 128, 128), "cluster": (1, 2), "stream_k": True}},
     ),
     Case(
         "fp8_output",

@@ -39,7 +39,7 @@ def _complete(workload: Workload, given: Config) -> Config:
         "a cluster is 1 or 2 blocks each way, and 2 along m for a tile of 256 rows",
     )
     require(config.subtile_columns != 256, given, "a subtile has at most 128 columns")
-    require(not given.stream_k, given, "stream-K is one of sm80's kernels")
+    require(not given.stream_k, given, "sm100 has no stream-K")
     tma.check_subtiles(workload.graph, config, given)
     needed, limit = sum(_budget(workload, config).values()), workload.target.shared_memory
     require(needed <= limit, given, f"it needs {needed} bytes of shared memory, of {limit}")

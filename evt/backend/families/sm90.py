@@ -20,7 +20,7 @@ def _complete(workload: Workload, given: Config) -> Config:
     graph = workload.graph
     rows, columns, depth = given.tile
     size = graph.product.a.dtype.size
-    is_cooperative = rows % 128 == 0 and rows * columns > 128 * 192
+    is_cooperative = rows % 128 == 0 and (rows * columns > 128 * 192 or given.stream_k)
     config = Config(
         tile=given.tile,
         stages=given.stages,
@@ -30,6 +30,7 @@ def _complete(workload: Workload, given: Config) -> Config:
         schedule=given.schedule or ("cooperative" if is_cooperative else "pingpong"),
         raster=given.raster,
         panel=given.panel or 8,
+        stream_k=bool(given.stream_k),
     )
     assert config.cluster and config.subtile_columns
     subtile_rows = _subtile_rows(config)
@@ -50,7 +51,9 @@ def _complete(workload: Workload, given: Config) -> Config:
     )
     require(columns % (16 * config.cluster[0]) == 0, given, "the cluster cannot share the columns")
     require((config.panel or 0) <= 64, given, "a panel is at most 64 clusters wide")
-    require(not given.stream_k, given, "stream-K is one of sm80's kernels")
+    if config.stream_k:
+        require(config.schedule == "cooperative", given, "stream-K needs a cooperative tile")
+        require(not graph.product.grouped, given, "a grouped product cannot be split along k")
     tma.check_subtiles(graph, config, given)
 
     subtiles = rows // subtile_rows * (columns // config.subtile_columns)
