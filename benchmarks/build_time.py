@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import evt
+from evt.api.kernel import program_of
 from evt.backend.render import Sources
 from evt.runtime.build import build
 
@@ -24,7 +25,7 @@ def sources_of(activation: Callable[..., object]) -> Sources:
         lambda acc, bias: activation(acc + bias), name="linear", target="sm90", config=CONFIG
     )
     specs = map(evt.spec, ("bf16[m,k]", "bf16[n,k].T", "bf16[n]"))
-    return epilogue.lower(*specs)._lone_program.sources
+    return program_of(epilogue.lower(*specs)).sources
 
 
 def processor_seconds() -> float:

@@ -9,10 +9,10 @@ from evt.api.kernel import Kernel
 from evt.backend.config import Config
 from evt.frontend.adapters import register_adapter
 from evt.frontend.constexpr import Constexpr
+from evt.frontend.containers import register_pytree_node
 from evt.frontend.define_op import define_op
 from evt.frontend.functions import (
     abs,
-    argmax,
     clamp,
     cos,
     erf,
@@ -20,33 +20,29 @@ from evt.frontend.functions import (
     exp2,
     floor,
     gelu,
-    group,
     hardswish,
-    iota,
     leaky_relu,
     log,
     log1p,
     log2,
-    logsumexp,
     maximum,
     minimum,
-    pad,
     relu,
     round,
     rsqrt,
-    scatter,
     sigmoid,
     silu,
     sin,
     softplus,
     sqrt,
-    stack,
     tanh,
     where,
 )
-from evt.frontend.pytree import register_pytree_node
+from evt.frontend.indexing import group, iota, scatter
+from evt.frontend.reductions import argmax, logsumexp
 from evt.frontend.specs import spec
 from evt.frontend.tensors import grouped
+from evt.frontend.views import pad, stack
 from evt.ir.dtypes import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8
 from evt.ir.dtypes import boolean as bool
 from evt.ir.errors import Error

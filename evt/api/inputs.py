@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evt.frontend.adapters import adapt
-from evt.frontend.pytree import Structure
+from evt.frontend.structure import Structure
 from evt.frontend.tensors import Grouped, Tensor, dense_strides
 from evt.ir.binding import Extents, bind_sizes, check_shape
 from evt.ir.dims import Dim, as_shape

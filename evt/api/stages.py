@@ -16,9 +16,10 @@ from evt.backend.plan import Plan, make_plan
 from evt.backend.render import Sources, render
 from evt.backend.targets import fit_target
 from evt.frontend.call import Call, Signature, flatten_results
-from evt.frontend.pytree import Structure
+from evt.frontend.structure import Structure
+from evt.frontend.symbols import Operand
 from evt.frontend.tensors import Tensor
-from evt.frontend.trace import Operand, trace
+from evt.frontend.trace import trace
 from evt.frontend.value import Value
 from evt.frontend.watch import watching
 from evt.ir.errors import TargetError

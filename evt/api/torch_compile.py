@@ -23,7 +23,7 @@ from evt.api.layouts import check_result
 from evt.api.outline import put_together, take_apart
 from evt.api.stages import Trace
 from evt.frontend.call import flatten_out
-from evt.frontend.pytree import Structure
+from evt.frontend.structure import Structure
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import solve_sizes
 from evt.ir.dims import Dim

@@ -143,7 +143,7 @@ def _alignments(stages: tuple[Stage, ...]) -> dict[Port, Alignment]:
 
 def _slots(context: Context) -> Iterator[Slot]:
     in_tiles = {"l": "args.l", "m": "evt::bands<Tiling>(args.m)", "n": "evt::tiles<Tiling>(args.n)"}
-    all_axes = "lmn" if context.graph.product.is_batched else "mn"
+    all_axes = context.graph.product.axes_of(None)
     for node, partial in context.graph.find(nodes.Partial):
         reduction = partial.reduction
         axes = all_axes if reduction.domain is None else reduction.domain

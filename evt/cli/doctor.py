@@ -87,9 +87,8 @@ def _cards() -> str:
 
 
 def _card(device: int) -> str:
-    name = driver.call("cuDeviceGetName", 256, driver.call("cuDeviceGet", device))
     target = target_for_capability(driver.compute_capability(device))
-    return f"{device}: {name.partition(bytes(1))[0].decode()}, target {target.name}"
+    return f"{device}: {driver.device_name(device)}, target {target.name}"
 
 
 def _graphviz() -> str:

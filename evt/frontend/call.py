@@ -12,8 +12,10 @@ from evt.frontend import watch
 from evt.frontend.adapters import ADAPTERS, LEAF_TYPES, adapt, loaded_type
 from evt.frontend.constexpr import is_constexpr
 from evt.frontend.containers import Container
-from evt.frontend.pytree import Leaf, Structure, flatten
+from evt.frontend.pytree import flatten
 from evt.frontend.static import Identity
+from evt.frontend.structure import Structure
+from evt.frontend.tensors import Leaf
 from evt.ir.errors import ArgumentError, Location
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)

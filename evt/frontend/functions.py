@@ -1,48 +1,10 @@
-"""The functions on traced values that `evt` exports."""
+"""The pointwise functions that `evt` exports."""
 
 from collections.abc import Callable
 
-from evt.frontend.indexing import group, iota, scatter
-from evt.frontend.reductions import argmax, logsumexp
 from evt.frontend.value import Value, ValueLike, apply_op, as_number, as_value, operation
-from evt.frontend.views import pad, stack
 from evt.ir.errors import TraceError
 from evt.ir.ops import OPS
-
-__all__ = [
-    "abs",
-    "argmax",
-    "clamp",
-    "cos",
-    "erf",
-    "exp",
-    "exp2",
-    "floor",
-    "gelu",
-    "group",
-    "hardswish",
-    "iota",
-    "leaky_relu",
-    "log",
-    "log1p",
-    "log2",
-    "logsumexp",
-    "maximum",
-    "minimum",
-    "pad",
-    "relu",
-    "round",
-    "rsqrt",
-    "scatter",
-    "sigmoid",
-    "silu",
-    "sin",
-    "softplus",
-    "sqrt",
-    "stack",
-    "tanh",
-    "where",
-]
 
 # From here on, softplus(x) and x are the same f32.
 _SOFTPLUS_THRESHOLD = 20

@@ -4,13 +4,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from evt.frontend.adapters import ADAPTERS, LEAF_TYPES, MAX_DEPTH
-from evt.frontend.containers import CONTAINERS, Container, register_pytree_node
+from evt.frontend.containers import CONTAINERS, Container
 from evt.frontend.static import IS_STATIC, static_key
 from evt.frontend.structure import Branch, Fixed, Structure, Tree
-from evt.frontend.tensors import Leaf
 from evt.ir.errors import ArgumentError
-
-__all__ = ["Leaf", "Structure", "flatten", "register_pytree_node"]
 
 _NONE = Fixed(None, static_key(None))
 

@@ -67,14 +67,6 @@ class Structure:
     def unflatten(self, leaves: Sequence[object]) -> Any:
         return _build(self.tree, leaves)
 
-    def difference(self, other: "Structure") -> str | None:
-        """The path of the first place where `other` is not as expected, and both sides."""
-        try:
-            _Matcher(is_exact=True).match(self.tree, other.tree, self.root)
-        except ArgumentError as error:
-            return error.message
-        return None
-
     def arrange(
         self, other: "Structure", leaves: Sequence[T], *, is_out: bool = False
     ) -> list[T | None]:
@@ -114,8 +106,7 @@ def _build(tree: Tree, leaves: Sequence[object]) -> Any:
 class _Matcher:
     """Finds, for each expected leaf, its position among the given ones."""
 
-    def __init__(self, *, is_exact: bool = False, is_out: bool = False) -> None:
-        self._is_exact = is_exact
+    def __init__(self, *, is_out: bool) -> None:
         self._is_out = is_out
         self.positions: list[int | None] = []
 
@@ -123,7 +114,7 @@ class _Matcher:
         match expected, given:
             case int(), int(position):
                 self.positions.append(position)
-            case int(), Fixed(None) if not self._is_exact:
+            case int(), Fixed(None):
                 self.positions.append(None)
             case _, Fixed(None) if self._is_out:
                 self.positions += [None for _, x in _walk(expected, path) if isinstance(x, int)]
@@ -150,8 +141,6 @@ class _Matcher:
         for key, child in zip(given.keys, given.children, strict=True):
             if static_key(key) in unmatched:
                 raise _mismatch(given.container.path(path, key), "nothing", _describe(child))
-        if self._is_exact and list(expected.keys) != list(given.keys):
-            raise _mismatch(path, f"the order {list(expected.keys)}", str(list(given.keys)))
 
 
 def _mismatch(path: str, expected: str, given: str) -> ArgumentError:

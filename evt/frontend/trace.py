@@ -18,8 +18,6 @@ from evt.ir.nodes import Accumulator, Argument, Node, Scalar
 from evt.ir.sizes import PRODUCT_SIZES, Sizes
 from evt.ir.spec import Spec
 
-__all__ = ["Body", "Operand", "trace"]
-
 # Calls the user's function with the product and the arguments, and gives its results by path.
 Body = Callable[[Value, Sequence[Value]], Sequence[tuple[str, object]]]
 

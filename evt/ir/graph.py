@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from evt.ir.dims import ONE, Dim, Guard, Shape
 from evt.ir.dtypes import DType, Kind, f32, i32
-from evt.ir.index import Var
+from evt.ir.index import Index, Var
 from evt.ir.nodes import Accumulator, Action, Load, Node, Reduce, Stage, Store
 from evt.ir.spec import Spec
+from evt.ir.views import View
 
 # Past this many nodes a graph is refused. Up to it, every step takes linear time.
 MAX_NODES = 20_000
@@ -58,7 +59,7 @@ class Product:
 
     @property
     def shape(self) -> Shape:
-        return (self.l, self.m, self.n) if self.is_batched else (self.m, self.n)
+        return self.extents(self.axes_of(None))
 
     @property
     def accumulator(self) -> DType:
@@ -68,6 +69,17 @@ class Product:
     def axes(self) -> tuple[Var, ...]:
         """The variables of the element form."""
         return Var("l", self.l), Var("m", self.m), Var("n", self.n)
+
+    def axes_of(self, domain: str | None) -> str:
+        """Those over which a stage runs. None is the GEMM's domain."""
+        return ("lmn" if self.is_batched else "mn") if domain is None else domain
+
+    def extents(self, axes: Iterable[str]) -> Shape:
+        return tuple((self.l, self.m, self.n)["lmn".index(axis)] for axis in axes)
+
+    def plain_view(self, axes: Iterable[str]) -> View:
+        """Of a tensor that has just these axes."""
+        return View(self.axes, tuple(Index.of(self.axes["lmn".index(axis)]) for axis in axes))
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,6 @@ class Reducer:
     cpp: str
     # The value that changes nothing: a number, or -inf and inf for the type's own extremes.
     identity: float
-    # The bytes of a partial result, in multiples of the promoted type's.
-    state_words: int = 1
 
     def operand_type(self, dtype: DType) -> DType:
         if self is LOGSUMEXP:
@@ -77,5 +75,5 @@ SUM = Reducer("sum", lambda x, axes: np.sum(x, axes, keepdims=True), "evt::Sum",
 PROD = Reducer("prod", lambda x, axes: np.prod(x, axes, keepdims=True), "evt::Prod", 1)
 AMAX = Reducer("amax", _extreme(np.max, -np.inf), "evt::Amax", -np.inf)
 AMIN = Reducer("amin", _extreme(np.min, np.inf), "evt::Amin", np.inf)
-LOGSUMEXP = Reducer("logsumexp", _logsumexp, "evt::LogSumExp", -np.inf, state_words=2)
-ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf, state_words=2)
+LOGSUMEXP = Reducer("logsumexp", _logsumexp, "evt::LogSumExp", -np.inf)
+ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf)

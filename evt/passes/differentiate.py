@@ -22,7 +22,7 @@ from evt.ir.reducers import SUM
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.spec import Spec
 from evt.ir.views import View
-from evt.passes.transpose import Cotangent, Transposer, axes_of, kept_axes, varying_nodes
+from evt.passes.transpose import Cotangent, Transposer, kept_axes, varying_nodes
 
 
 class Term(NamedTuple):
@@ -100,7 +100,7 @@ class _Assembler:
             parameter, view = self._graph.arguments[node.action.argument], node.action.view
         else:
             parameter = Parameter("acc", Spec.dense(product.a.dtype, product.shape))
-            view = _plain_view(product, axes_of(product, None))
+            view = product.plain_view(product.axes_of(None))
         if node.operands:
             raise FusionError(
                 f"`{parameter.name}` requires grad, but a table that is indexed by a tensor has no "
@@ -108,7 +108,7 @@ class _Assembler:
                 node.location,
             )
 
-        shape, all_axes = parameter.spec.shape, axes_of(product, domain)
+        shape, all_axes = parameter.spec.shape, product.axes_of(domain)
         axes = "".join(axis for axis in all_axes if axis in view.variables)
         flat = view.then(View.reshape(shape, (volume(shape),)))
         is_direct = _is_one_to_one(flat, volume(shape), axes, cotangent.width)
@@ -127,7 +127,7 @@ class _Assembler:
         scatter = None
         if not is_direct:
             scatter = View(tuple(x for x in product.axes if x.name in axes), flat.coordinates)
-            view, shape = _plain_view(product, axes), _extents(product, axes)
+            view, shape = product.plain_view(axes), product.extents(axes)
         is_last = is_direct and self._term_counts[argument] == 1 and not parameter.spec.flexible
         dtype = parameter.spec.dtype if is_last else f32
         action = nodes.Store(len(self._results), view, cotangent.width, domain)
@@ -238,7 +238,7 @@ def _in_memory(
     """The tensor that holds a reduction, its view, and its axes."""
     axes = kept_axes(product, action)
     name = f"{prefix}_{node.name or action.reducer.name}"
-    return _dense(name, node.dtype, _extents(product, axes)), _plain_view(product, axes), axes
+    return _dense(name, node.dtype, product.extents(axes)), product.plain_view(axes), axes
 
 
 def _argument_of(node: Node) -> int | None:
@@ -251,11 +251,3 @@ def _gradient_of(result: Parameter) -> Parameter:
 
 def _dense(name: str, dtype: DType, shape: Shape) -> Parameter:
     return Parameter(name, Spec.dense(dtype, shape))
-
-
-def _extents(product: Product, axes: str) -> Shape:
-    return tuple((product.l, product.m, product.n)["lmn".index(axis)] for axis in axes)
-
-
-def _plain_view(product: Product, axes: str) -> View:
-    return View(product.axes, tuple(Index.of(product.axes["lmn".index(axis)]) for axis in axes))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import permutations
 
 from evt.ir import nodes
-from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
+from evt.ir.dims import ONE, Guard, Shape, format_shape, volume
 from evt.ir.dtypes import Kind, i32
 from evt.ir.errors import OTHER_TILE, FusionError
 from evt.ir.graph import Graph, tile_values, walk
@@ -29,7 +29,8 @@ _MAX_PIECES = 128
 _FEEDBACK = (
     "a reduction over whole rows or columns cannot feed back into the tile, since other tiles "
     "hold the rest of them. Return the reduction beside the tile, and apply it in the next kernel "
-    "(a row's scale passes through a GEMM), or reduce over short groups of columns"
+    "(a row's scale passes through a GEMM), or reduce over short groups of columns. A row of 64 "
+    "or 128 columns is one such group, once a spec or `unflatten` has fixed its length"
 )
 _REPEATED = (
     "this would repeat the product's elements along a new axis, but each is computed once. "
@@ -63,7 +64,7 @@ class _Folder:
     def visit(self, node: Node) -> None:
         match node.action:
             case nodes.Accumulator():
-                view = self._axes_view(self.placer.domain_axes(None))
+                view = self.product.plain_view(self.product.axes_of(None))
                 self.pieces[node] = [Piece(element(node, node.action), view)]
             case nodes.Output(result):
                 self._store(node, result)
@@ -174,11 +175,11 @@ class _Folder:
         """Where `node` is held. One that ignores the product is given a place by its shape."""
         if node in self.pieces:
             return self.pieces[node]
-        all_axes = self.placer.domain_axes(None)
+        all_axes, extents_of = self.product.axes_of(None), self.product.extents
         orders = [x for count in range(4) for x in permutations(all_axes[::-1], count)]
         extents = tuple(extent for extent in node.shape if extent != ONE)
-        exact = (order[::-1] for order in orders if self._extents(order[::-1]) == extents)
-        fitting = (x[::-1] for x in orders if volume(self._extents(x)) == volume(extents))
+        exact = (order[::-1] for order in orders if extents_of(order[::-1]) == extents)
+        fitting = (x[::-1] for x in orders if volume(extents_of(x)) == volume(extents))
         axes = next(exact, None) or next(fitting, None)
         if axes is None:
             axes = self._broadcast_axes(node.shape)
@@ -188,31 +189,24 @@ class _Folder:
                 f"{format_shape(self.product.shape)}: compute it outside the epilogue",
                 user.location,
             )
-        lengths = self._extents(axes) if volume(self._extents(axes)) == volume(extents) else extents
-        view = self._axes_view("".join(axes)).then(View.reshape(lengths, node.shape))
+        lengths = extents_of(axes) if volume(extents_of(axes)) == volume(extents) else extents
+        view = self.product.plain_view(axes).then(View.reshape(lengths, node.shape))
         domain = None if len(axes) == len(all_axes) else "".join(sorted(axes))
         return self._beside(node, [Piece(node, view, domain=domain)])
 
     def _broadcast_axes(self, shape: Shape) -> tuple[str, ...] | None:
         """Sizes that nothing has tied to the product's are guarded to broadcast against it."""
-        all_axes = self.placer.domain_axes(None)
+        all_axes = self.product.axes_of(None)
         pairs = zip(all_axes[::-1], shape[::-1], strict=False)
         sizes = {axis: size for axis, size in pairs if size != ONE}
         axes = tuple(sorted(sizes))
-        guards = [Guard(sizes[x], "==", y) for x, y in zip(axes, self._extents(axes), strict=True)]
+        extents = zip(axes, self.product.extents(axes), strict=True)
+        guards = [Guard(sizes[axis], "==", extent) for axis, extent in extents]
         are_free = (x.is_trivial or x.left.symbol not in (None, *PRODUCT_SIZES) for x in guards)
         if volume(sizes.values()) != volume(shape) or not all(are_free):
             return None
         self.placer.guards += guards
         return axes
-
-    def _extents(self, axes: tuple[str, ...]) -> Shape:
-        sizes: dict[str, Dim] = {"l": self.product.l, "m": self.product.m, "n": self.product.n}
-        return tuple(sizes[axis] for axis in axes)
-
-    def _axes_view(self, axes: str) -> View:
-        variables = self.product.axes
-        return View(variables, tuple(Index.of(variables["lmn".index(axis)]) for axis in axes))
 
     def _store(self, output: Node, result: int) -> None:
         (stored,) = output.operands

@@ -53,9 +53,6 @@ class Placer:
         self.n_factor = _known_factor(Dim.of("n"), graph.guards)
         self.guards: list[Guard] = []
 
-    def domain_axes(self, domain: str | None) -> str:
-        return ("lmn" if self.product.is_batched else "mn") if domain is None else domain
-
     def slice(self, piece: Piece, node: Node, action: nodes.Slice) -> Piece:
         axis, start, step = action.axis, action.start, action.step
         position, length = piece.view.coordinates[axis], node.shape[axis]
@@ -137,7 +134,7 @@ class Placer:
                 "return the per-row values, and reduce those",
                 node.location,
             )
-        axes = self.domain_axes(piece.domain)
+        axes = self.product.axes_of(piece.domain)
         over = "".join(axis for axis in axes if axis in reduced.variables)
         whole = nodes.ReduceAxes(action.reducer, over, piece.domain)
         operands = self._reduction_operands(piece, action, reduced.where(*mask), extents)

@@ -49,12 +49,8 @@ class Cotangent(NamedTuple):
         return select(_all(self.live), self.value, _ZERO) if self.live else self.value
 
 
-def axes_of(product: Product, domain: str | None) -> str:
-    return ("lmn" if product.is_batched else "mn") if domain is None else domain
-
-
 def kept_axes(product: Product, reduction: nodes.ReduceAxes) -> str:
-    return "".join(x for x in axes_of(product, reduction.domain) if x not in reduction.axes)
+    return "".join(x for x in product.axes_of(reduction.domain) if x not in reduction.axes)
 
 
 def varying_nodes(graph: Graph, wanted: Collection[int | None]) -> set[Node]:
@@ -203,7 +199,7 @@ class Transposer:
     ) -> None:
         kept, parts = kept_axes(self._graph.product, action), []
         for domain, part in arrived.items():
-            if spread := "".join(x for x in axes_of(self._graph.product, domain) if x not in kept):
+            if spread := "".join(x for x in self._graph.product.axes_of(domain) if x not in kept):
                 over = partial(_reduced, nodes.ReduceAxes(SUM, spread, domain))
                 parts.append(self._summed(part, over, spread))
             else:

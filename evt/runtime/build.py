@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from evt.ir.errors import BuildError
 from evt.runtime import cache, quick, toolchain
-from evt.runtime.workshop import LOG, Usage, Workshop
+from evt.runtime.workshop import LOG, Usage, Workshop, kernel_files
 
 if TYPE_CHECKING:
     from evt.backend.render import Sources
@@ -35,7 +35,7 @@ def build(sources: "Sources", architecture: str, route: str | None = None) -> Pa
     cutlass = toolchain.cutlass_include_dir()
     return _cached_library(
         name,
-        quick.kernel_files(sources),
+        kernel_files(sources),
         [*_DEVICE_FLAGS, gencode, "-Iinclude"],
         {cutlass: toolchain.cutlass_digest(cutlass)},
         routes[route],

@@ -35,6 +35,12 @@ def cache_dir() -> Path:
     return Path(os.environ.get("EVT_CACHE_DIR") or user_cache_path("evt")).expanduser().absolute()
 
 
+def key_of(name: str, material: Sequence[str]) -> str:
+    """`NAME-HASH`, fit for the name of a file."""
+    label = re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
+    return f"{label}-{_digest([name, *material])}"
+
+
 def cached(
     name: str,
     material: Sequence[str],
@@ -108,8 +114,7 @@ def _store() -> Path:
 
 
 def _family(name: str, material: Sequence[str]) -> Path:
-    label = re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
-    return _store() / f"{label}-{_digest([name, *material])}"
+    return _store() / key_of(name, material)
 
 
 def _digest(parts: Sequence[str]) -> str:

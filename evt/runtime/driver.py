@@ -37,14 +37,24 @@ def call(function: str, *arguments: object) -> Any:
     return outputs[0] if outputs else None
 
 
+def device_name(device: int) -> str:
+    name: bytes = call("cuDeviceGetName", 256, call("cuDeviceGet", device))
+    return name.partition(bytes(1))[0].decode().strip()
+
+
+def attribute(device: int, name: str) -> int:
+    """`name` is CUDA's, without CU_DEVICE_ATTRIBUTE_."""
+    from cuda.bindings.driver import CUdevice_attribute
+
+    wanted = getattr(CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", wanted, call("cuDeviceGet", device)))
+
+
 @cache
 def compute_capability(device: int) -> int:
     """As in 90 for 9.0."""
-    names = _api().CUdevice_attribute
-    handle = call("cuDeviceGet", device)
-    major = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
-    minor = call("cuDeviceGetAttribute", names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
-    return int(10 * major + minor)
+    major, minor = (attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    return 10 * major + minor
 
 
 def is_current(device: int) -> bool:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from evt.ir.errors import BuildError
 from evt.runtime import cache, toolchain
 from evt.runtime.splice import CannotSplice, read_fillings, splice
-from evt.runtime.workshop import LOG, Usage, Workshop
+from evt.runtime.workshop import LOG, Usage, Workshop, kernel_files
 
 if TYPE_CHECKING:
     from evt.backend.render import Sources
@@ -25,12 +25,6 @@ _HOST_ONLY = "EVT_HOST_ONLY"  # Leaves out the body of the GEMM's kernel.
 # Compiling the halves side by side takes less time but more work, so of several builds that
 # already share the cores, only one does it.
 _side_by_side = threading.Lock()
-
-
-def kernel_files(sources: "Sources") -> dict[str, str]:
-    # Only `include` is searched for <...>, so a kernel called `math` does not hide <math.h>.
-    files = {f"include/{path}": text for path, text in sources.includes.items()}
-    return files | {f"{sources.name}.cu": sources.source, f"{sources.name}.h": sources.header}
 
 
 def make_library(shop: Workshop, sources: "Sources") -> None:

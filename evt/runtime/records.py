@@ -1,8 +1,6 @@
 """What tuning has found: one small JSON file for each kernel, card and size class."""
 
-import hashlib
 import json
-import re
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,16 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evt.runtime.cache import cache_dir
+from evt.runtime.cache import cache_dir, key_of
 
 VERSION = 1
 
 
 def record_path(name: str, material: Sequence[str]) -> Path:
     """`material` is everything that the record holds for."""
-    label = re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
-    digest = hashlib.sha256(json.dumps(material).encode()).hexdigest()[:32]
-    return cache_dir() / "tuning" / f"{label}-{digest}.json"
+    return cache_dir() / "tuning" / f"{key_of(name, material)}.json"
 
 
 def read_record(path: Path) -> dict[str, Any]:

@@ -27,9 +27,8 @@ _ROUNDS = 15
 @cache
 def describe_card(device: int) -> str:
     """The count tells the slices of a partitioned card apart."""
-    name = driver.call("cuDeviceGetName", 256, driver.call("cuDeviceGet", device))
-    count = _attribute(device, cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-    return f"{name.partition(bytes(1))[0].decode().strip()} with {count} multiprocessors"
+    count = driver.attribute(device, "MULTIPROCESSOR_COUNT")
+    return f"{driver.device_name(device)} with {count} multiprocessors"
 
 
 def find_obstacle(inputs: Sequence[Input], device: int) -> str | None:
@@ -113,7 +112,7 @@ class Trial:
         if layout.is_empty:
             return [original]
         low, high = layout.span
-        l2 = _attribute(launch.device, cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
+        l2 = driver.attribute(launch.device, "L2_CACHE_SIZE")
         count = min(2 * l2 // (high - low), _MAX_COPIES - 1)
         copies = [self._allocate_like(layout) for _ in range(count)]
         for copy in copies:
@@ -154,10 +153,6 @@ class Trial:
         handle = driver.call(create, *arguments)
         self._cleanup.callback(driver.call, destroy, handle)
         return handle
-
-
-def _attribute(device: int, name: Any) -> int:
-    return int(driver.call("cuDeviceGetAttribute", name, driver.call("cuDeviceGet", device)))
 
 
 def _download(layout: Layout, address: int) -> Array:

@@ -7,10 +7,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from evt.ir.errors import BuildError
 from evt.runtime import toolchain
+
+if TYPE_CHECKING:
+    from evt.backend.render import Sources
 
 LOG = "build.log"
 
@@ -73,6 +76,12 @@ class Workshop:
                 f"The sources and the whole {LOG} are in {self.folder}"
             )
         return result.stdout
+
+
+def kernel_files(sources: "Sources") -> dict[str, str]:
+    # Only `include` is searched for <...>, so a kernel called `math` does not hide <math.h>.
+    files = {f"include/{path}": text for path, text in sources.includes.items()}
+    return files | {f"{sources.name}.cu": sources.source, f"{sources.name}.h": sources.header}
 
 
 def _first_errors(output: str) -> str:

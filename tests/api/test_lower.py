@@ -35,10 +35,9 @@ def test_importing_evt_imports_no_framework():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
-def test_every_public_name_exists():
-    from evt.frontend import functions
-
-    assert set(functions.__all__) <= set(evt.__all__) <= set(vars(evt))
+def test_the_public_names_are_those_listed():
+    public = (name for name, x in vars(evt).items() if name[0] != "_" and not inspect.ismodule(x))
+    assert set(public) == set(evt.__all__)
 
 
 def test_both_references_give_numpy_in_the_returned_structure():

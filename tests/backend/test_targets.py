@@ -35,6 +35,7 @@ def test_a_target_has_many_spellings(spelling):
         ({"config": {"tile": (100, 128, 64)}}, "64, 128 or 256 rows"),
         ({"config": {"schedule": "fast"}}, "'cooperative' or 'pingpong'"),
         ({"config": {"tile": (128, 256, 64), "stages": 8}}, "bytes of shared memory"),
+        ({"config": {"tile": (64, 128, 64), "stream_k": True}}, "needs a cooperative tile"),
         ({"config": {"stages": 1}}, "at least 2 stages"),
         ({"target": "sm80", "config": {"tile": (128, 128, 64), "stages": 5}}, "shared memory"),
     ],
@@ -42,6 +43,12 @@ def test_a_target_has_many_spellings(spelling):
 def test_refuses(options, message):
     with pytest.raises(TargetError, match=message):
         lower(plain, **options)
+
+
+def test_a_grouped_product_is_not_split_along_k():
+    experts = evt.grouped(evt.spec("bf16[l,n,k].T"), evt.spec("i32[l]"))
+    with pytest.raises(TargetError, match="grouped product cannot be split"):
+        evt.epilogue(plain, config={"stream_k": True}).lower(evt.spec("bf16[m,k]"), experts)
 
 
 def test_operands_that_tma_cannot_read_take_the_older_kernel():

@@ -5,7 +5,8 @@ import pytest
 
 from evt.frontend.define_op import define_op
 from evt.frontend.specs import spec
-from evt.frontend.trace import Operand, trace
+from evt.frontend.symbols import Operand
+from evt.frontend.trace import trace
 from evt.ir.dtypes import f32, i32
 from evt.ir.errors import ArgumentError, TraceError
 from evt.ir.evaluate import evaluate

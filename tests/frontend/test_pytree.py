@@ -13,7 +13,8 @@ import pytest
 from evt.frontend.adapters import register_adapter
 from evt.frontend.call import flatten_out, flatten_results
 from evt.frontend.constexpr import Constexpr
-from evt.frontend.pytree import flatten, register_pytree_node
+from evt.frontend.containers import register_pytree_node
+from evt.frontend.pytree import flatten
 from evt.frontend.specs import spec
 from evt.ir.dtypes import bf16
 from evt.ir.errors import ArgumentError
@@ -36,6 +37,14 @@ class Mode(enum.IntEnum):
 
 def structure(tree):
     return flatten(tree, "x")[1]
+
+
+def difference(expected, given):
+    try:
+        expected.arrange(given, given.paths)
+    except ArgumentError as error:
+        return error.message
+    return None
 
 
 def test_every_container_round_trips_with_paths():
@@ -160,7 +169,7 @@ def test_a_registered_node():
     leaves, found = flatten(Packed(1, 4), "x")
     assert (leaves, found.paths) == ([1], ("x.data",))
     assert vars(found.unflatten([9])) == {"data": 9, "bits": 4}
-    assert found.difference(structure(Packed(1, 4.0))) == (
+    assert difference(found, structure(Packed(1, 4.0))) == (
         "x: expected a Packed of 1 with [4], got a Packed of 1 with [4.0]"
     )
     with pytest.raises(ArgumentError, match="already"):
@@ -193,17 +202,22 @@ def test_an_adapter_serves_subclasses_inside_containers():
     [
         ({"q": Quant(5), "r": [6]}, None),
         ({"q": Quant(1, 4), "r": []}, "x['q'].bits: expected 8, got 4"),
-        ({"q": Quant(None), "r": [2]}, "x['q'].scale: expected a tensor or a number, got None"),
+        ({"q": Quant("s"), "r": [2]}, "x['q'].scale: expected a tensor or a number, got 's'"),
         ({"q": Quant(1), "r": (2,)}, "x['r']: expected a list of 1, got a tuple of 1"),
         ({"q": Quant(1), "r": [2, "s"]}, "x['r'][1]: expected nothing, got 's'"),
         ({"q": Quant(1)}, "x['r']: expected a list of 1, got nothing"),
-        ({"r": [2], "q": Quant(1)}, "x: expected the order ['q', 'r'], got ['r', 'q']"),
     ],
 )
 def test_the_first_difference_names_its_path_and_both_sides(other, message):
     expected = structure({"q": Quant(1), "r": [2]})
-    assert expected.difference(structure(other)) == message
+    assert difference(expected, structure(other)) == message
     assert (expected == structure(other)) == (message is None)
+
+
+def test_another_order_of_keys_is_another_structure_whose_leaves_can_be_arranged():
+    expected, other = structure({"q": 1, "r": 2}), structure({"r": 2, "q": 1})
+    assert expected != other
+    assert expected.arrange(other, [2, 1]) == [1, 2]
 
 
 def test_results_keep_their_order_and_out_is_matched_by_key():

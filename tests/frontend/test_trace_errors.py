@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from evt.frontend import functions as evt
+import evt
 from evt.ir.errors import FusionError, TraceError
 from evt.ir.graph import MAX_NODES
 from tests.frontend.tracing import normal, refusal, traced

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from evt.frontend import functions as evt
+import evt
 from evt.ir import nodes
 from evt.ir.dtypes import bf16, i32
 from tests.frontend.tracing import A, B, assert_matches, check, normal, run, traced

@@ -2,7 +2,7 @@
 
 import pytest
 
-from evt.frontend import functions as evt
+import evt
 from evt.ir import nodes
 from evt.ir.dtypes import bf16, e4m3, f16, f32
 from tests.frontend.tracing import symbolic

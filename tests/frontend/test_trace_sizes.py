@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from evt.frontend import functions as evt
+import evt
 from evt.ir import nodes
 from evt.ir.dtypes import i32, i64
 from evt.ir.errors import ArgumentError, ShapeError, TraceError

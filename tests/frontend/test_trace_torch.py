@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evt.frontend import functions as evt
+import evt
 from tests.frontend.tracing import check, guards, normal, refusal, symbolic
 
 torch = pytest.importorskip("torch")

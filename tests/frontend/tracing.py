@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from evt.frontend.specs import spec
-from evt.frontend.trace import Operand, trace
+from evt.frontend.symbols import Operand
+from evt.frontend.trace import trace
 from evt.ir.binding import bind_sizes
 from evt.ir.dims import as_shape
 from evt.ir.dtypes import as_dtype, f32

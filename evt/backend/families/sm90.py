@@ -52,8 +52,8 @@ def _complete(workload: Workload, given: Config) -> Config:
     require(columns % (16 * config.cluster[0]) == 0, given, "the cluster cannot share the columns")
     require((config.panel or 0) <= 64, given, "a panel is at most 64 clusters wide")
     if config.stream_k:
-        require(config.schedule == "cooperative", given, "stream-K needs a cooperative tile")
         require(not graph.product.grouped, given, "a grouped product cannot be split along k")
+        require(config.schedule == "cooperative", given, "stream-K needs a cooperative tile")
     tma.check_subtiles(graph, config, given)
 
     subtiles = rows // subtile_rows * (columns // config.subtile_columns)
