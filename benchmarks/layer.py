@@ -55,6 +55,7 @@ def kernels(x: Layer) -> list[evt.Kernel]:
         recipes.qkv_rope.lower(x.h, x.qkv, x.table, ROTATED_HEADS, row_scale=x.inverse_rms),
         recipes.residual_rms.lower(x.attended, x.output, x.h),
         recipes.swiglu.lower(x.h, x.gate_up, row_scale=x.inverse_rms),
+        recipes.residual_rms.lower(x.h.new_empty(*x.h.shape[:-1], INNER), x.down, x.h),
     ]
 
 
