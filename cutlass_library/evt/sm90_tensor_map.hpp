@@ -1,7 +1,7 @@
 // TMA's description of a tensor and of the box that one copy moves.
 #pragma once
 
-#include <cute/atom/copy_traits_sm90_tma.hpp>
+#include <cute/tensor.hpp>
 
 namespace evt::sm90 {
 
