@@ -4,6 +4,7 @@ The constants are a fit to an H100's times for a dozen tiles, at 17 shapes from 
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from evt.backend.config import Config
 from evt.backend.families.family import Problem, Workload, ceil_div
@@ -32,10 +33,12 @@ def candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
     # Blocks side by side share their rows, and blocks one above the other their columns.
     wide = (1, 2)
     tall = wide if workload.graph.product.grouped else (2, 1)
-    if _may_promote(workload):
-        yield Config(tile=(256, 128, depth), schedule="cooperative", cluster=wide)
-        yield Config(tile=(128, 128, depth), schedule="cooperative", cluster=tall)
-    yield Config(tile=(128, 256, depth), schedule="cooperative", cluster=tall)
+    for stream_k in (False, True):
+        cooperative = partial(Config, schedule="cooperative", stream_k=stream_k)
+        if _may_promote(workload):
+            yield cooperative(tile=(256, 128, depth), cluster=wide)
+            yield cooperative(tile=(128, 128, depth), cluster=tall)
+        yield cooperative(tile=(128, 256, depth), cluster=tall)
     if workload.instructions <= _LIGHT_EPILOGUE:
         yield Config(tile=(128, 192, depth), schedule="pingpong", cluster=tall)
     yield Config(tile=(128, 128, depth), schedule="pingpong", cluster=tall)
@@ -73,12 +76,18 @@ def estimate(workload: Workload, config: Config, problem: Problem) -> float:
     multiply = rows * columns * size / _TENSOR_RATE
     busy = tiles / waves / _MULTIPROCESSORS
     read = (rows / across + columns / down) * size / _L2_RATE * busy
-    fill = max(rows - m, 0) * size / _FILL_RATE * (0.5 + busy)
+    # A box of a's own height has no rows to fill, but the cluster's other boxes have.
+    filled = m * (across - 1) if m < rows // across else max(rows - m, 0)
+    fill = filled * size / _FILL_RATE * (0.5 + busy)
     step = _overlapped(multiply, read, fill) + _L2_DRAG * read
     main_loop = ceil_div(k, depth) * depth * step * _FEW_STAGES.get(config.stages, 1)
     epilogue = rows * columns * (workload.instructions + _EPILOGUE_OVERHEAD) / _EPILOGUE_RATE
 
-    if config.schedule == "cooperative":
+    if config.stream_k:
+        share = max(tiles / _MULTIPROCESSORS - waves + 1, (3 * depth / k) ** 0.5)
+        handover = (1 + 1 / share) * 3 * depth * step
+        compute = (waves - 1 + share) * main_loop * _COOPERATIVE_DRAG + waves * epilogue + handover
+    elif config.schedule == "cooperative":
         compute = waves * (main_loop * _COOPERATIVE_DRAG + epilogue)
     else:
         main_loop *= _PINGPONG_PROMOTION if promotes(workload, config) else 1
