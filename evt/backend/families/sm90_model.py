@@ -1,10 +1,11 @@
 """The cost model that picks a Hopper kernel. Times are in cycles of one multiprocessor.
 
-The constants are a fit to an H100's times for a dozen tiles, at 17 shapes from m = 1 to 32,768.
+The constants are a fit to an H100's times for a dozen tiles, at 37 shapes from m = 1 to 32,768.
 """
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
+from math import sqrt
 
 from evt.backend.config import Config
 from evt.backend.families.family import Problem, Workload, ceil_div
@@ -12,16 +13,21 @@ from evt.ir.dtypes import Kind
 
 _MULTIPROCESSORS = 132
 _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
-_L2_RATE = 75  # Bytes in a cycle, when all multiprocessors read.
-_L2_DRAG = 0.6  # Reading takes power, so this much of its time adds to that of multiplying.
-_FILL_RATE = 17  # Bytes in a cycle that TMA zero-fills past the last row, on a half-busy card.
-_MEMORY_RATE = 1265  # Bytes in a cycle, for the whole card.
-_EPILOGUE_RATE = 146  # Instructions for single elements in a cycle, with both warp groups at it.
+_INTAKE_RATE = 62  # Bytes in a cycle that reach one multiprocessor's shared memory.
+_L2_RATE = 103  # Bytes in a cycle, when all multiprocessors read.
+_L2_DRAG = 0.146  # Reading takes power, so this much of its time adds to that of multiplying.
+_FILL_RATE = 35  # Bytes in a cycle that TMA zero-fills past the last row, on a half-busy card.
+_MEMORY_RATE = 1746  # Bytes in a cycle, for the whole card.
+_MEMORY_SCALING = 0.19  # That rate goes with this power of the share of busy multiprocessors.
+_EPILOGUE_RATE = 109  # Instructions for single elements in a cycle, with both warp groups at it.
 _EPILOGUE_OVERHEAD = 6  # Instructions for each element that any epilogue has.
-_COOPERATIVE_DRAG = 1.16  # Both warp groups stall together.
-_PINGPONG_EPILOGUE = 2.85  # One warp group does it, beside the other's main loop.
+_COOPERATIVE_DRAG = 1.086  # Both warp groups stall together.
+_STREAM_K_DRAG = 1.046  # Besides that.
+_GIVE_SUM = 0.042  # Cycles to hand over one sum of a split tile,
+_ADD_SUM = 0.125  # and for its owner to add it, in each part.
+_PINGPONG_EPILOGUE = 2.47  # One warp group does it, beside the other's main loop.
 # A lone warp group leaves the tensor cores idle while it promotes its sums.
-_PINGPONG_PROMOTION = 1.6
+_PINGPONG_PROMOTION = 1.56
 # With more instructions than this, an epilogue is apt to spill beside 192 accumulators.
 _LIGHT_EPILOGUE = 24
 _FEW_STAGES = {2: 1.4, 3: 1.08}
@@ -34,18 +40,19 @@ def candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
     wide = (1, 2)
     tall = wide if workload.graph.product.grouped else (2, 1)
     for stream_k in (False, True):
-        cooperative = partial(Config, schedule="cooperative", stream_k=stream_k)
+        cooperative = Config(schedule="cooperative", stream_k=stream_k)
         if _may_promote(workload):
-            yield cooperative(tile=(256, 128, depth), cluster=wide)
-            yield cooperative(tile=(128, 128, depth), cluster=tall)
-        yield cooperative(tile=(128, 256, depth), cluster=tall)
+            yield replace(cooperative, tile=(256, 128, depth), cluster=wide)
+        if _may_promote(workload) or stream_k:
+            yield replace(cooperative, tile=(128, 128, depth), cluster=tall)
+        yield replace(cooperative, tile=(128, 256, depth), cluster=tall)
     if workload.instructions <= _LIGHT_EPILOGUE:
         yield Config(tile=(128, 192, depth), schedule="pingpong", cluster=tall)
     yield Config(tile=(128, 128, depth), schedule="pingpong", cluster=tall)
     yield Config(tile=(64, 256, depth), schedule="pingpong", cluster=wide)
     yield Config(tile=(64, 128, depth), schedule="pingpong", cluster=wide)
     yield Config(tile=(64, 64, 2 * depth), schedule="pingpong", cluster=wide)
-    yield Config(tile=(64, 32, 2 * depth), schedule="pingpong", cluster=wide)
+    yield Config(tile=(64, 32, 2 * depth), schedule="pingpong", cluster=(1, 1))
 
 
 def _may_promote(workload: Workload) -> bool:
@@ -72,30 +79,45 @@ def estimate(workload: Workload, config: Config, problem: Problem) -> float:
     size = workload.graph.product.a.dtype.size
     tiles = l * ceil_div(m, rows * down) * down * ceil_div(n, columns * across) * across
     waves = ceil_div(tiles, _MULTIPROCESSORS)
+    # How much of k a block takes in the last wave. shares.hpp makes at most √(steps / 3) parts.
+    share = 1.0
+    if config.stream_k:
+        share = max(tiles / _MULTIPROCESSORS - waves + 1, min(sqrt(3 * depth / k), 1))
+    length = waves - 1 + share
+    busy = tiles / length / _MULTIPROCESSORS
 
-    multiply = rows * columns * size / _TENSOR_RATE
-    busy = tiles / waves / _MULTIPROCESSORS
-    read = (rows / across + columns / down) * size / _L2_RATE * busy
-    # A box of a's own height has no rows to fill, but the cluster's other boxes have.
-    filled = m * (across - 1) if m < rows // across else max(rows - m, 0)
-    fill = filled * size / _FILL_RATE * (0.5 + busy)
-    step = _overlapped(multiply, read, fill) + _L2_DRAG * read
+    step = _step(config, size, m, waves, busy)
     main_loop = ceil_div(k, depth) * depth * step * _FEW_STAGES.get(config.stages, 1)
     epilogue = rows * columns * (workload.instructions + _EPILOGUE_OVERHEAD) / _EPILOGUE_RATE
-
-    if config.stream_k:
-        share = max(tiles / _MULTIPROCESSORS - waves + 1, (3 * depth / k) ** 0.5)
-        handover = (1 + 1 / share) * 3 * depth * step
-        compute = (waves - 1 + share) * main_loop * _COOPERATIVE_DRAG + waves * epilogue + handover
-    elif config.schedule == "cooperative":
-        compute = waves * (main_loop * _COOPERATIVE_DRAG + epilogue)
+    if config.schedule == "cooperative":
+        main_loop *= _COOPERATIVE_DRAG * (_STREAM_K_DRAG if config.stream_k else 1)
+        handover = rows * columns * (_GIVE_SUM + _ADD_SUM / share) if config.stream_k else 0
+        compute = length * main_loop + waves * epilogue + handover
     else:
         main_loop *= _PINGPONG_PROMOTION if promotes(workload, config) else 1
         epilogue *= _PINGPONG_EPILOGUE
         compute = waves * max(main_loop, epilogue) + epilogue
-    return _overlapped(compute, l * ((m + n) * k * size + 2 * m * n) / _MEMORY_RATE)
+    memory = l * ((m + n) * k * size + 2 * m * n) / _MEMORY_RATE / busy**_MEMORY_SCALING
+    return _overlapped(compute, memory, sharpness=4)
 
 
-def _overlapped(*times: float) -> float:
+def _step(config: Config, size: int, m: int, waves: int, busy: float) -> float:
+    """The main loop's time for one element of k."""
+    assert config.tile and config.cluster
+    (rows, columns, _), (down, across) = config.tile, config.cluster
+    multiply = rows * columns * size / _TENSOR_RATE
+    intake = (min(rows, m) + columns) * size / _INTAKE_RATE
+    read = (min(rows, m) / across + columns / down) * size / _L2_RATE * busy
+    if m < rows // across:
+        # A box of a's own height has no rows to fill, but the cluster's other boxes have.
+        filled: float = m * (across - 1)
+    else:
+        # Only the last row of clusters has any, and further waves even its delay out.
+        filled = min(-m % (rows * down), rows) / min(waves, ceil_div(m, rows * down))
+    fill = filled * size / _FILL_RATE * (0.5 + busy)
+    return _overlapped(multiply, intake, read, fill, sharpness=8) + _L2_DRAG * read
+
+
+def _overlapped(*times: float, sharpness: int) -> float:
     """The longest, and a little more where others come close to it."""
-    return float(sum(time**4 for time in times) ** 0.25)
+    return float(sum(time**sharpness for time in times) ** (1 / sharpness))

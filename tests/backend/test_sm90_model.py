@@ -1,0 +1,28 @@
+"""The choices of the cost model that follow from a product's form, whatever its constants are."""
+
+import numpy as np
+import pytest
+
+import evt
+
+
+def chosen(m, n, k, **options):
+    a, b = (np.empty(shape, np.float16) for shape in ((m, k), (n, k)))
+    return evt.epilogue(evt.relu, target="sm90", **options).lower(a, b.T).config
+
+
+def test_few_tiles_and_a_long_k_are_split():
+    assert chosen(512, 1024, 16384).stream_k
+
+
+@pytest.mark.parametrize("sizes", [(4224, 4096, 4096), (1024, 1024, 128)])
+def test_full_waves_and_a_short_k_stay_whole(sizes):
+    assert not chosen(*sizes).stream_k
+
+
+def test_splitting_can_be_forbidden():
+    assert not chosen(512, 1024, 16384, config={"stream_k": False}).stream_k
+
+
+def test_one_row_takes_the_lowest_tile():
+    assert chosen(1, 4096, 4096).tile[0] == 64
