@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from random import Random
 from typing import Any
 
 import torch
@@ -26,6 +27,19 @@ MODELS = (
     (32768, 768, 3072),
 )
 SEQUENCE, HEAD, EXPERTS = 2048, 128, 8
+
+
+def drawn_shapes(seed: int, count: int = 20) -> tuple[Shape, ...]:
+    """As a server meets them: models' widths, and any m from 1 to 16,384, evenly in its logarithm.
+
+    They judge the cost model, so whoever fits it to them has to draw others.
+    """
+    draw = Random(seed)
+    widths = 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 6144, 7168, 8192, 8960, 11008, 12288
+    return tuple(
+        (int(2 ** (14 * (i + draw.random()) / count)), draw.choice(widths), draw.choice(widths))
+        for i in range(count)
+    )
 
 
 def random(*shape: int, dtype: torch.dtype = torch.bfloat16, scale: float = 1) -> torch.Tensor:
@@ -118,6 +132,10 @@ def scaled_mm(*, fast: bool, per_tensor: bool = False) -> Callable[..., Any]:
     return call
 
 
+def cublaslt_gelu(x: Any, w: Any, bias: Any) -> Any:
+    return torch._addmm_activation(bias, x, w, use_gelu=True)
+
+
 def grouped_mm(x: Any, w: Any, offsets: Any) -> Any:
     return torch._grouped_mm(x, w, offsets)
 
@@ -130,8 +148,16 @@ WORKLOADS = {
         recipes.linear_gelu,
         with_bias,
         lambda x, w, bias: F.gelu(x @ w + bias, approximate="tanh"),
-        {"cuBLASLt": lambda x, w, bias: torch._addmm_activation(bias, x, w, use_gelu=True)},
+        {"cuBLASLt": cublaslt_gelu},
         shapes=(*LARGE, DECODE, *MODELS),
+    ),
+    "drawn": Workload(
+        "bias + tanh GELU, drawn shapes",
+        recipes.linear_gelu,
+        with_bias,
+        None,
+        {"cuBLASLt": cublaslt_gelu},
+        shapes=drawn_shapes(seed=2612),
     ),
     "linear_gelu_aux": Workload(
         "bias + erf GELU, input stored too", erf_gelu_aux, with_bias, unfused_gelu_aux
