@@ -1,7 +1,6 @@
 """Chooses a configuration: a pure function of the graph, the target and the sizes."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 
 from evt.backend.config import Config
@@ -30,21 +29,22 @@ def rank_configs(
     family, workload = FAMILIES[target.family], workload_of(graph, target)
     problem = _problem(graph, sizes or _USUAL_SIZES)
     # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
-    wanted = [overrides]
-    if overrides.tile is None:
-        wanted = [overrides.over(config) for config in family.candidates(workload, problem)]
-    configs = []
-    for config in wanted:
-        with suppress(TargetError):
-            configs.append(_complete(graph, target, config))
+    candidates = [overrides] if overrides.tile else list(family.candidates(workload, problem))
+    configs = list(filter(None, (_complete(graph, target, overrides, x) for x in candidates)))
     if not configs:
-        family.complete(workload, wanted[-1])  # Says why even the smallest cannot work.
+        # Says why even the smallest cannot work.
+        family.complete(workload, overrides.over(candidates[-1]))
     return sorted(dict.fromkeys(configs), key=lambda x: family.estimate(workload, x, problem))
 
 
 @lru_cache(maxsize=4096)
-def _complete(graph: Graph, target: Target, config: Config) -> Config:
-    return FAMILIES[target.family].complete(workload_of(graph, target), config)
+def _complete(graph: Graph, target: Target, overrides: Config, candidate: Config) -> Config | None:
+    """None if it does not work here, since an exception would not be remembered."""
+    family, workload = FAMILIES[target.family], workload_of(graph, target)
+    try:
+        return family.complete(workload, overrides.over(candidate))
+    except TargetError:
+        return None
 
 
 def _problem(graph: Graph, sizes: Mapping[str, int]) -> Problem:

@@ -4,7 +4,7 @@ The constants are a fit to an H100's times for a dozen tiles, at 37 shapes from 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from math import sqrt
 
 from evt.backend.config import Config
@@ -40,12 +40,12 @@ def candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
     wide = (1, 2)
     tall = wide if workload.graph.product.grouped else (2, 1)
     for stream_k in (False, True):
-        cooperative = Config(schedule="cooperative", stream_k=stream_k)
+        cooperative = partial(Config, schedule="cooperative", stream_k=stream_k)
         if _may_promote(workload):
-            yield replace(cooperative, tile=(256, 128, depth), cluster=wide)
+            yield cooperative(tile=(256, 128, depth), cluster=wide)
         if _may_promote(workload) or stream_k:
-            yield replace(cooperative, tile=(128, 128, depth), cluster=tall)
-        yield replace(cooperative, tile=(128, 256, depth), cluster=tall)
+            yield cooperative(tile=(128, 128, depth), cluster=tall)
+        yield cooperative(tile=(128, 256, depth), cluster=tall)
     if workload.instructions <= _LIGHT_EPILOGUE:
         yield Config(tile=(128, 192, depth), schedule="pingpong", cluster=tall)
     yield Config(tile=(128, 128, depth), schedule="pingpong", cluster=tall)
