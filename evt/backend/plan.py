@@ -143,10 +143,9 @@ def _alignments(stages: tuple[Stage, ...]) -> dict[Port, Alignment]:
 
 def _slots(context: Context) -> Iterator[Slot]:
     in_tiles = {"l": "args.l", "m": "evt::bands<Tiling>(args.m)", "n": "evt::tiles<Tiling>(args.n)"}
-    all_axes = context.graph.product.axes_of(None)
     for node, partial in context.graph.find(nodes.Partial):
         reduction = partial.reduction
-        axes = all_axes if reduction.domain is None else reduction.domain
+        axes = context.graph.product.axes_of(reduction.domain)
         reduced = reduction.axes if reduction.domain is None else ""
         extents = (
             in_tiles[x] if x in reduced else f"args.{x}" if x in axes else "1" for x in "lmn"
