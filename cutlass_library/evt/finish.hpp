@@ -79,14 +79,14 @@ struct Finisher {
                                         cudaFuncAttributePreferredSharedMemoryCarveout, chosen));
     }));
     // Few points get more slices each, since the time goes into waiting for one load after another.
+    bool const is_small = domain.points() <= 64;
     unsigned width = 1;
-    while (width < 32 && 128 * width < domain.points()) width *= 2;
-    dim3 const grid(unsigned((domain.points() + width - 1) / width));
-    // Not launched early, as the GEMM is: its blocks would all crowd onto the few multiprocessors
-    // that the GEMM leaves first.
-    void* addresses[] = {const_cast<Arguments*>(&args), &domain};
-    return check(cudaLaunchKernel(finish_kernel<Finisher>, grid, dim3(width, kFinishThreads / width),
-                                  addresses, 0, stream));
+    while (width < 32 && (is_small ? 32 : 128) * width < domain.points()) width *= 2;
+    Grid const grid{unsigned(ceil_div(domain.points(), width)), {width, kFinishThreads / width}};
+    if (is_small) return launch_kernel(finish_kernel<Finisher>, grid, stream, args, domain);
+    // Launched early, this many blocks would crowd onto the multiprocessors that the GEMM leaves first.
+    LaunchConfig const config(grid, stream);
+    return check(cudaLaunchKernelEx(&config, finish_kernel<Finisher>, args, domain));
   }
 
   CUTLASS_DEVICE static void run(Arguments const& args, Domain const& domain) {

@@ -153,8 +153,8 @@ inline Status require_major(int lowest, int highest, char const* message) {
   return lowest <= major && major <= highest ? kSuccess : fail(kWrongDevice, message);
 }
 
-// Every kernel starts with this. From SM90 on, it lets the next kernel be launched while this one
-// runs, and waits until the one before is complete and its writes are visible.
+// Every kernel calls this before it touches memory. From SM90 on, it lets the next kernel be launched
+// while this one runs, and waits until the one before is complete and its writes are visible.
 __device__ __forceinline__ void await_earlier_kernels() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -26,20 +26,21 @@ struct Shares {
 
   static Shares of(unsigned tiles, int clusters, int depth) {
     constexpr int kMaxDepth = 1 << 16;  // Keeps `boundary` within an int.
-    constexpr int kLeastSaved = 8;      // Steps. Handing sums over takes about as long.
     int const left = int(tiles % clusters);
     if (left == 0 || depth > kMaxDepth) return none(tiles, clusters, depth);
 
-    // A tile's owner adds the parts one after another, each in the time of about three steps.
-    int parts = 1;
-    while (3 * (parts + 1) * (parts + 1) <= depth) ++parts;
-    int sharers = left * parts;
-    if (sharers > clusters) {
-      // Cut at the same steps in every tile, clusters go on reading the same operands from L2.
-      int const aligned = clusters / left * left;
-      sharers = 20 * aligned >= 17 * clusters ? aligned : clusters;
+    // Times are in steps, as measured on an H100. A tile's owner adds its parts one after another.
+    constexpr int kPerPart = 4;
+    // Where tiles are not all cut at the same steps, a cluster both gives sums and adds some, and
+    // no longer reads from L2 what the others do.
+    constexpr int kUneven = 12;
+    int best = depth, sharers = 0;
+    for (int parts = 2; (parts - 1) * left < clusters && kPerPart * parts < best; ++parts) {
+      int const count = parts * left < clusters ? parts * left : clusters;
+      int const time = left * depth / count + kPerPart * parts + (count % left ? kUneven : 0);
+      if (time < best) best = time, sharers = count;
     }
-    if (depth - left * depth / sharers < kLeastSaved) return none(tiles, clusters, depth);
+    if (sharers == 0) return none(tiles, clusters, depth);
     return {tiles - left, tiles > unsigned(left) ? clusters : sharers, depth, left, sharers};
   }
 
@@ -48,9 +49,9 @@ struct Shares {
     return shared_tiles * depth * sharer / sharers;
   }
 
-  // What a cluster computes in its given turn. It is done once `count` is not positive.
-  CUTLASS_HOST_DEVICE Piece piece(int cluster, int turn) const {
-    unsigned const tile = cluster + unsigned(turn) * clusters;
+  // What a cluster computes in a given round. It is done once `count` is not positive.
+  CUTLASS_HOST_DEVICE Piece piece(int cluster, int round) const {
+    unsigned const tile = cluster + unsigned(round) * clusters;
     if (tile < whole_tiles) return {tile, 0, depth};
     if (cluster >= sharers) return {0, 0, 0};
     // Of two pieces the later goes first: another cluster waits for it.

@@ -8,9 +8,16 @@
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 // clang-format on
 
-#include "sm90_operands.hpp"
+#include "launch.hpp"
 
 namespace evt::sm100 {
+
+template <class Element, class Stride>
+void set_operand(Element const*& data, Stride& stride, Operand const& operand) {
+  data = static_cast<Element const*>(operand.data);
+  cute::get<std::is_same_v<Stride, sm90::KMajor> ? 0 : 1>(stride) = operand.stride;
+  cute::get<2>(stride) = operand.batch_stride;
+}
 
 template <class Tiling, class Tree, class ClusterShape, class ElementA, class StrideA,
           class ElementB, class StrideB>
@@ -64,7 +71,8 @@ struct Gemm {
 
     typename Kernel::Arguments args;
     args.problem_shape = {problem.m, problem.n, problem.k, problem.l};
-    sm90::set_operands(args.mainloop, problem);
+    set_operand(args.mainloop.ptr_A, args.mainloop.dA, problem.a);
+    set_operand(args.mainloop.ptr_B, args.mainloop.dB, problem.b);
     args.epilogue = epilogue;
     cutlass::gemm::device::GemmUniversalAdapter<Kernel> gemm;
     cutlass::Status const status = gemm.run(args, nullptr, stream);

@@ -1,61 +1,75 @@
 // Which tile each block of a persistent SM90 kernel computes next.
 //
-// Clusters walk down panels that are a few tiles wide, so that those at work at one time share
-// rows of a and columns of b in L2. CUTLASS's own scheduler pads the problem to whole panels and
-// computes the padding; this one narrows the last panel. It also finds the tiles of a grouped
-// product from offsets on the device.
+// CUTLASS's own scheduler pads the problem to whole panels and computes the padding. This one follows
+// tile_order.hpp, and also finds the tiles of a grouped product from offsets on the device.
 #pragma once
 
 #include <cutlass/gemm/kernel/tile_scheduler.hpp>
 
+#include "launch.hpp"
 #include "sizes.hpp"
+#include "tile_order.hpp"
 
 namespace evt::sm90 {
 
 template <bool kGrouped>
 struct PanelOrder {};
 
+// The main loop must know where a cluster turns, and it does not know where groups end.
+template <class ClusterShape, bool kGrouped>
+using CoverOf = Cover<cute::size<0>(ClusterShape{}), cute::size<1>(ClusterShape{}),
+                      cute::size<0>(ClusterShape{}) == 2 && cute::size(ClusterShape{}) == 2 && !kGrouped>;
+
 template <class TileShape, class ClusterShape, bool kGrouped>
 class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerSm90 {
   static constexpr int kTileRows = cute::size<0>(TileShape{});
+  static constexpr int kTileColumns = cute::size<1>(TileShape{});
   static constexpr int kClusterM = cute::size<0>(ClusterShape{});
-  static constexpr int kClusterN = cute::size<1>(ClusterShape{});
+  using Clusters = CoverOf<ClusterShape, kGrouped>;
 
  public:
-  // The rows and columns of the product that one cluster computes at a time.
-  static constexpr int kRows = kTileRows * kClusterM;
-  static constexpr int kColumns = cute::size<1>(TileShape{}) * kClusterN;
-
   static constexpr size_t kWorkspaceBytes = 0;
 
   struct Arguments {
-    GroupedExtent extent;
     int batches;
-    int panel;     // In clusters.
-    bool along_n;  // Whether panels run along n, and so are `panel` clusters of rows high.
+    // A dense product's order is known ahead,
+    cutlass::FastDivmod by_batch;
+    TileOrder<Clusters> order;
+    // and a group's is made from these.
+    GroupedExtent extent;
+    Panels panels;
   };
   using Params = Arguments;
 
-  // Returns the kernel's arguments, and lowers `clusters` to those that have work.
-  static Arguments arrange(Arguments const& order, int tiles, int& clusters, int, void*) {
-    clusters = cute::min(clusters, tiles);
-    return order;
+  // The jobs of all clusters together, at most. A job is one tile for each block of a cluster.
+  static int64_t count_jobs(Problem const& problem) {
+    int64_t const jobs = cover(problem.m, problem.n).size();
+    // Each group may end in a part of a cluster's rows.
+    if (kGrouped) return jobs + cover(1, problem.n).size() * problem.l;
+    return is_size(jobs) ? jobs * problem.l : jobs;
   }
 
-  template <class Problem, class Given>
-  static Given to_underlying_arguments(Problem, TileShape, ClusterShape,
+  // Returns the kernel's arguments, and lowers `clusters` to those that have work.
+  static Arguments arrange(Problem const& problem, Panels panels, int& clusters, void*) {
+    clusters = cute::min(clusters, int(count_jobs(problem)));
+    Clusters const all = cover(problem.m, problem.n);
+    return {problem.l, int(all.size()), {all, panels}, {{problem.m, problem.n}, problem.offsets}, panels};
+  }
+
+  template <class Shape, class Given>
+  static Given to_underlying_arguments(Shape, TileShape, ClusterShape,
                                        cutlass::KernelHardwareInfo const&, Given const& args, void*,
                                        uint32_t) {
     return args;
   }
 
-  template <class Problem, class Accumulator, class... Rest>
+  template <class Shape, class Accumulator, class... Rest>
   static size_t get_workspace_size(Rest const&...) {
     return 0;
   }
 
   CUTLASS_DEVICE explicit Scheduler(Params const& params) : Scheduler(params, own_cluster()) {}
-  CUTLASS_DEVICE Scheduler(Params const& params, unsigned position)
+  CUTLASS_DEVICE Scheduler(Params const& params, int position)
       : params_(params), position_(position) {}
 
   CUTLASS_DEVICE WorkTileInfo initial_work_tile_info(ClusterShape) { return get_current_work(); }
@@ -65,31 +79,24 @@ class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerS
   }
 
   CUTLASS_DEVICE WorkTileInfo get_current_work() {
-    unsigned const across = (params_.extent.columns + kColumns - 1) / kColumns;
-    int first_row = 0;
-    unsigned down = (params_.extent.rows + kRows - 1) / kRows;
+    TileIndex const block{int(blockIdx.x % kClusterM), int(blockIdx.y)};
     if constexpr (kGrouped) {
-      for (; batch_ < params_.batches; ++batch_, position_ -= down * across) {
-        first_row = params_.extent.end_of(batch_ - 1);
-        down = (max(params_.extent.end_of(batch_) - first_row, 0) + kRows - 1) / kRows;
-        if (position_ < down * across) break;
+      for (; group_ < params_.batches; ++group_) {
+        int const first_row = params_.extent.end_of(group_ - 1);
+        int const rows = max(params_.extent.end_of(group_) - first_row, 0);
+        Clusters const own = cover(rows, params_.extent.columns);
+        if (position_ < int(own.size())) {
+          auto const [m, n] = TileOrder<Clusters, PlainDivisor>(own, params_.panels).at(position_, block);
+          return {first_row + m * kTileRows, n, group_, true};
+        }
+        position_ -= int(own.size());
       }
-    } else if (position_ >= down * across) {
-      batch_ += position_ / (down * across);
-      position_ %= down * across;
+      return WorkTileInfo::invalid_work_tile();
+    } else {
+      int const batch = params_.by_batch.div(position_);
+      auto const [m, n] = params_.order.at(position_ - batch * params_.by_batch.divisor, block);
+      return {m, n, batch, batch < params_.batches};
     }
-    if (batch_ >= params_.batches) return WorkTileInfo::invalid_work_tile();
-
-    unsigned const length = params_.along_n ? across : down;
-    unsigned const panel = position_ / (params_.panel * length);
-    unsigned const first = panel * params_.panel, within = position_ - first * length;
-    unsigned const width = min(params_.panel, int((params_.along_n ? down : across) - first));
-    // Every other panel runs backwards, and so starts with what is still in L2.
-    unsigned const along = panel % 2 ? length - 1 - within / width : within / width;
-    unsigned const beside = first + within % width;
-    int const m = (params_.along_n ? beside : along) * kClusterM + blockIdx.x % kClusterM;
-    int const n = (params_.along_n ? along : beside) * kClusterN + blockIdx.y;
-    return {kGrouped ? first_row + m * kTileRows : m, n, batch_, true};
   }
 
   template <class... Unused>
@@ -111,9 +118,13 @@ class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerS
   CUTLASS_DEVICE static unsigned own_cluster() { return blockIdx.x / kClusterM; }
 
  private:
+  CUTLASS_HOST_DEVICE static Clusters cover(unsigned rows, unsigned columns) {
+    return Clusters::of((rows + kTileRows - 1) / kTileRows, (columns + kTileColumns - 1) / kTileColumns);
+  }
+
   Params const& params_;
-  unsigned position_;  // Among the clusters' tiles of this batch entry or group.
-  int batch_ = 0;
+  int position_;  // Among the jobs of all batch entries, or of this group and those after it.
+  int group_ = 0;
 };
 
 }  // namespace evt::sm90

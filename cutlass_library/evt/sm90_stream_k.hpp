@@ -46,6 +46,7 @@ struct alignas(128) Handover {
       memcpy(values, &run, sizeof(run));
       CUTLASS_PRAGMA_UNROLL
       for (int j = 0; j < 4; ++j) sums(4 * i + j) += values[j];
+      if (i % 16 == 15) __syncwarp();  // With more loads in flight, registers would spill.
     }
   }
 };
@@ -76,10 +77,11 @@ class StreamKScheduler : public Scheduler<TileShape, ClusterShape, /*kGrouped=*/
     CUTLASS_DEVICE bool is_valid() const { return count > 0; }
   };
 
-  static Arguments arrange(typename Whole::Arguments const& order, int tiles, int& clusters, int k,
-                           void* workspace) {
-    int const depth = cute::ceil_div(k, int(cute::size<2>(TileShape{})));
-    Shares const shares = Shares::of(tiles, cute::min(clusters, kMaxBlocks / kClusterBlocks), depth);
+  static Arguments arrange(Problem const& problem, Panels panels, int& clusters, void* workspace) {
+    int const depth = cute::ceil_div(problem.k, int(cute::size<2>(TileShape{})));
+    Shares const shares = Shares::of(unsigned(Whole::count_jobs(problem)),
+                                     cute::min(clusters, kMaxBlocks / kClusterBlocks), depth);
+    auto const order = Whole::arrange(problem, panels, clusters, nullptr);
     clusters = shares.clusters;
     return {order, shares, static_cast<Place*>(workspace)};
   }
@@ -91,7 +93,7 @@ class StreamKScheduler : public Scheduler<TileShape, ClusterShape, /*kGrouped=*/
 
   template <class... Unused>
   CUTLASS_DEVICE auto fetch_next_work(WorkTileInfo, Unused&&...) {
-    ++turn_;
+    ++round_;
     return cute::make_tuple(work(), true);
   }
 
@@ -123,12 +125,12 @@ class StreamKScheduler : public Scheduler<TileShape, ClusterShape, /*kGrouped=*/
   using Whole::own_cluster;
 
   CUTLASS_DEVICE WorkTileInfo work() const {
-    Piece const piece = params_.shares.piece(own_cluster(), turn_);
+    Piece const piece = params_.shares.piece(own_cluster(), round_);
     return {Whole(params_.order, piece.tile).get_current_work(), piece.start, piece.count};
   }
 
   Params const& params_;
-  int turn_ = 0;
+  int round_ = 0;
 };
 
 }  // namespace evt::sm90

@@ -16,6 +16,9 @@ namespace fusion = cutlass::epilogue::fusion;
 // The strides of CUTLASS's nodes, along (m, n, l).
 using RowMajor = cute::Stride<int64_t, cute::_1, int64_t>;
 using ColumnMajor = cute::Stride<cute::_1, int64_t, int64_t>;
+// Those of a along (m, k, l), and of b along (n, k, l).
+using KMajor = RowMajor;
+using MNMajor = ColumnMajor;
 
 // What the tilings of both architectures have in common. `kThreads` share an epilogue's tile, and
 // work through it subtile by subtile, with m in the inner loop.

@@ -1,4 +1,5 @@
-// Walks stream-K schedules as the kernel's clusters would. Prints the first that is wrong.
+// Walks stream-K schedules as the kernel's clusters would. Prints each one's tiles, clusters, depth
+// and sharers, and stops at the first that is wrong.
 
 #include <cstdio>
 #include <map>
@@ -38,7 +39,6 @@ char const* fault_of(evt::Shares const& shares, unsigned tiles) {
 }
 
 int main() {
-  int split = 0;
   for (int clusters : {1, 7, 33, 66, 132, 144}) {
     for (int depth : {1, 11, 12, 17, 64, 97, 224, 65536, 65537, 1 << 26}) {
       for (unsigned tiles = 1; tiles < 300; ++tiles) {
@@ -48,9 +48,8 @@ int main() {
           std::printf("%s: %u tiles, %d clusters, depth %d", fault, tiles, clusters, depth);
           return 1;
         }
-        split += shares.sharers > 0;
+        std::printf("%u %d %d %d\n", tiles, clusters, depth, shares.sharers);
       }
     }
   }
-  std::printf("%d", split);
 }

@@ -83,6 +83,10 @@ def linear(acc, bias, skip):
     return acc + bias + skip
 
 
+def extremes(acc):
+    return acc, acc.amax(-1), acc.amin(0), acc.abs().sum()
+
+
 _BATCHED = {"a": "f16[l,m,k]", "b": "f16[l,n,k].T"}
 _EVERY_NODE = {
     "c": "f16[l,m,n]",
@@ -215,6 +219,25 @@ CASES = [
         b="bf16[k,n]",
         options={"out_dtype": evt.f32},
         sizes=sizes((8, 16, 1), (136, 496, 71), (1000, 1008, 328)),
+    ),
+    # The two widths with instructions of evt's own. Their stages keep what earlier tiles left past
+    # m and n, which no reduction may see.
+    Case(
+        "width_160",
+        extremes,
+        a="f16[m,k]",
+        b="f16[k,n]",
+        sizes=RAGGED,
+        targets=("sm90",),
+        configs={"sm90": {"tile": (128, 160, 64), "cluster": (2, 1)}},
+    ),
+    Case(
+        "width_224",
+        extremes,
+        a="bf16[k,m].T",
+        sizes=ALIGNED + sizes((328, 2056, 4104)),
+        targets=("sm90",),
+        configs={"sm90": {"tile": (128, 224, 64), "cluster": (2, 1), "stream_k": True}},
     ),
     Case(
         "batch_of_rows",

@@ -10,6 +10,7 @@ from evt.ir.nodes import Access
 from evt.ir.tiling import least_subtile_columns
 
 _COLUMNS = (32, 64, 96, 128, 192, 256)
+_COLUMNS_FOR_16_BITS = (32, 64, 96, 128, 160, 192, 224, 256)
 _MAX_STAGES = 16
 # More accumulators than this leave a thread too few of its registers.
 _MAX_ACCUMULATORS = 192
@@ -21,22 +22,24 @@ def _complete(workload: Workload, given: Config) -> Config:
     rows, columns, depth = given.tile
     size = graph.product.a.dtype.size
     is_cooperative = rows % 128 == 0 and (rows * columns > 128 * 192 or given.stream_k)
+    schedule = given.schedule or ("cooperative" if is_cooperative else "pingpong")
     config = Config(
         tile=given.tile,
         stages=given.stages,
         fast_accum=bool(given.fast_accum),
         cluster=given.cluster or (1, 1),
-        subtile_columns=given.subtile_columns or _subtile_columns(workload, columns),
-        schedule=given.schedule or ("cooperative" if is_cooperative else "pingpong"),
+        subtile_columns=given.subtile_columns or _subtile_columns(workload, given.tile, schedule),
+        schedule=schedule,
         raster=given.raster,
-        panel=given.panel or 8,
+        panel=given.panel,
         stream_k=bool(given.stream_k),
     )
     assert config.cluster and config.subtile_columns
     subtile_rows = _subtile_rows(config)
     require(rows in (64, 128, 256), given, "a tile has 64, 128 or 256 rows")
     require(rows >= subtile_rows, given, "a cooperative tile has 128 or 256 rows")
-    require(columns in _COLUMNS, given, f"a tile's columns are one of {_COLUMNS}")
+    widths = _COLUMNS_FOR_16_BITS if size == 2 else _COLUMNS
+    require(columns in widths, given, f"a tile's columns are one of {widths}")
     depths = [line // size for line in (64, 128, 256, 512) if line // size <= 256]
     require(depth in depths, given, f"a tile's depth is one of {depths}")
     require(
@@ -82,12 +85,15 @@ def _subtile_rows(config: Config) -> int:
     return 128 if config.schedule == "cooperative" else 64
 
 
-def _subtile_columns(workload: Workload, columns: int) -> int:
-    """Wider where all that passes through shared memory is narrow, to keep TMA's rows long."""
+def _subtile_columns(workload: Workload, tile: tuple[int, int, int], schedule: str) -> int:
+    """Wider where little passes through shared memory, to keep TMA's rows long."""
     graph = workload.graph
     sizes = [max(need.loaded, need.stored) for need in workload.needs.values()]
     sizes += [tma.element_size(graph, Access.C), tma.element_size(graph, Access.D)]
-    is_wide = max(sizes) <= 1 and columns % 64 == 0 and tma.can_have_subtiles(graph, 64)
+    # For one 16-bit tensor, that pays only in the largest ping-pong tile.
+    is_large = schedule == "pingpong" and tile[:2] == (128, 192)
+    is_narrow = max(sizes) <= 1 or (is_large and sum(sizes) <= 2)
+    is_wide = is_narrow and tile[1] % 64 == 0 and tma.can_have_subtiles(graph, 64)
     return 64 if is_wide else least_subtile_columns(graph)
 
 
@@ -125,6 +131,7 @@ def _describe(workload: Workload, config: Config) -> dict[str, object]:
     return {
         **tma.describe_operands(workload.graph),
         "subtile": (_subtile_rows(config), config.subtile_columns),
+        "loads_scalars": tma.element_size(workload.graph, Access.SCALAR) > 0,
         "promotes": sm90_model.promotes(workload, config),
         "shares_buffers": tma.shares_buffers(workload.graph),
     }

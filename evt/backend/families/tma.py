@@ -13,7 +13,7 @@ BUFFER_ALIGNMENT = 1024
 
 
 def element_size(graph: Graph, access: Access) -> int:
-    """That of C or of D, and 0 where there is none."""
+    """That of the first tensor with this access, and 0 where there is none."""
     sizes = (x.dtype.size for x in graph.nodes if getattr(x.action, "access", None) is access)
     return next(sizes, 0)
 

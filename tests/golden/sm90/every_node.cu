@@ -259,7 +259,7 @@ using Gemm = evt::sm90::Gemm<
                         cutlass::half_t, evt::sm90::KMajor, /*kPromote=*/false>,
     evt::sm90::Epilogue<Tiling, Fused::Callbacks, ElementC, StrideC, ElementD, StrideD,
                         /*kShareBuffers=*/true>,
-    /*kPanel=*/8, /*kRaster=*/0, /*kStreamK=*/false>;
+    /*kPanel=*/0, /*kRaster=*/0, /*kStreamK=*/false, /*kLoadsScalars=*/true>;
 
 evt::Problem problem_of(Arguments const& args) {
   return {int(args.m), int(args.n), int(args.k), int(args.l),

@@ -371,7 +371,7 @@ using Gemm = evt::sm90::Gemm<
                         cutlass::bfloat16_t, evt::sm90::KMajor, /*kPromote=*/false>,
     evt::sm90::Epilogue<Tiling, Fused::Callbacks, ElementC, StrideC, ElementD, StrideD,
                         /*kShareBuffers=*/false>,
-    /*kPanel=*/8, /*kRaster=*/0, /*kStreamK=*/false>;
+    /*kPanel=*/0, /*kRaster=*/0, /*kStreamK=*/false, /*kLoadsScalars=*/false>;
 
 evt::Problem problem_of(Arguments const& args) {
   return {int(args.m), int(args.n), int(args.k), 1,

@@ -1,0 +1,36 @@
+"""`evt/tile_order.hpp` and `evt/shares.hpp` on the host, with undefined behaviour made fatal."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from evt.backend.families.sm90_model import count_sharers
+from evt.backend.resources import library_dir
+from evt.runtime import toolchain
+
+pytestmark = pytest.mark.nvcc
+
+
+def printed_by(name, folder):
+    source = Path(__file__).with_name(name)
+    checks = "-Xcompiler=-fsanitize=undefined,-fsanitize-undefined-trap-on-error"
+    includes = [library_dir(), toolchain.cutlass_include_dir()]
+    built = toolchain.find_nvcc().run(["-std=c++17", "-O1", checks, str(source)], folder, includes)
+    assert built.returncode == 0, built.stdout
+    walked = subprocess.run([folder / "a.out"], capture_output=True, text=True)
+    assert walked.returncode == 0, walked.stdout.splitlines()[-1:]
+    return walked.stdout
+
+
+def test_every_tile_is_taken_once(tmp_path):
+    assert printed_by("tile_order_check.cu", tmp_path) == "24000"
+
+
+def test_every_step_is_added_once_and_the_cost_model_knows_by_how_many(tmp_path):
+    lines = printed_by("shares_check.cu", tmp_path).splitlines()
+    schedules = [tuple(map(int, line.split())) for line in lines]
+    assert sum(sharers > 0 for *_, sharers in schedules) > 4000, "few schedules split anything"
+    for tiles, clusters, depth, sharers in schedules:
+        if depth <= 1 << 16:
+            assert count_sharers(tiles % clusters, clusters, depth) == sharers
