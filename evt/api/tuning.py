@@ -33,13 +33,16 @@ def candidates(lowered: Lowered, sizes: Mapping[str, int]) -> list[Config]:
 
 
 def size_class(sizes: Mapping[str, int]) -> str:
-    """Coarse in l and m, which change from call to call, and fine in n and k."""
+    """Coarse in l and m, which change from call to call, and fine in n and k.
+
+    From a few tiles' height on, the best tile depends on how many rows of them m makes.
+    """
 
     def round_up(size: int, significant_bits: int) -> int:
         unit = 1 << max(size.bit_length() - significant_bits, 0)
         return -(-size // unit) * unit
 
-    bits = {"l": 1, "m": 1, "n": 4, "k": 4}
+    bits = {"l": 1, "m": 1 if sizes["m"] <= 128 else 3, "n": 4, "k": 4}
     return " ".join(f"{name}={round_up(sizes[name], count)}" for name, count in bits.items())
 
 

@@ -99,7 +99,7 @@ def test_what_a_record_does_not_hold_for(driver):
 
 def test_size_classes():
     sizes = {"l": 3, "m": 129, "n": 14336, "k": 11008}
-    assert tuning.size_class(sizes) == "l=4 m=256 n=14336 k=11264"
+    assert tuning.size_class(sizes) == "l=4 m=160 n=14336 k=11264"
     assert tuning.size_class({"l": 1, "m": 128, "n": 8, "k": 0}) == "l=1 m=128 n=8 k=0"
 
 
