@@ -157,7 +157,7 @@ WORKLOADS = {
         with_bias,
         None,
         {"cuBLASLt": cublaslt_gelu},
-        shapes=drawn_shapes(seed=2612),
+        shapes=drawn_shapes(seed=2712),
     ),
     "linear_gelu_aux": Workload(
         "bias + erf GELU, input stored too", erf_gelu_aux, with_bias, unfused_gelu_aux

@@ -7,9 +7,8 @@ from weakref import WeakSet
 from evt.api.stages import Program
 from evt.backend.config import Config
 from evt.ir.errors import BuildError
+from evt.runtime.workshop import TRIVIAL_SPILL_BYTES
 
-# ptxas parks a few values outside the loops of many kernels.
-TRIVIAL_BYTES = 64
 # The first choice, and those that may take its place.
 MAX_TRIED = 3
 
@@ -18,7 +17,7 @@ _reported: WeakSet[Program] = WeakSet()
 
 def replace_if_spilling(program: Program, sizes: Mapping[str, int], device: int) -> Program:
     """`program` is the first choice for these sizes."""
-    if program.spill_bytes(device) <= TRIVIAL_BYTES:
+    if program.spill_bytes(device) <= TRIVIAL_SPILL_BYTES:
         return program
     return least_spilling(program, program.lowered.rank(sizes)[1:MAX_TRIED], device)
 
@@ -27,7 +26,7 @@ def least_spilling(first: Program, others: Sequence[Config], device: int | None)
     """Builds `others` one by one, until one spills next to nothing."""
     best = first
     for config in others:
-        if best.spill_bytes(device) <= TRIVIAL_BYTES:
+        if best.spill_bytes(device) <= TRIVIAL_SPILL_BYTES:
             break
         other = first.lowered.program_with(config)
         try:
@@ -40,7 +39,7 @@ def least_spilling(first: Program, others: Sequence[Config], device: int | None)
 
 def report_spill(program: Program, spill_bytes: int, replacement: Program | None = None) -> None:
     """Warns once for each program."""
-    if spill_bytes <= TRIVIAL_BYTES or program in _reported:
+    if spill_bytes <= TRIVIAL_SPILL_BYTES or program in _reported:
         return
     _reported.add(program)
     outcome = (

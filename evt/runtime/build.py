@@ -12,7 +12,7 @@ from evt.runtime.workshop import LOG, Usage, Workshop, kernel_files
 if TYPE_CHECKING:
     from evt.backend.render import Sources
 
-DEFAULT_ROUTE = "whole"
+DEFAULT_ROUTE = "quick"
 
 _HOST_FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden")
 _DEVICE_FLAGS = ("-fmad=false", "--expt-relaxed-constexpr", "-cudart=static", "-Xptxas=-v")

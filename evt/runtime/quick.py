@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from evt.ir.errors import BuildError
 from evt.runtime import cache, toolchain
 from evt.runtime.splice import CannotSplice, read_fillings, splice
-from evt.runtime.workshop import LOG, Usage, Workshop, kernel_files
+from evt.runtime.workshop import LOG, TRIVIAL_SPILL_BYTES, Usage, Workshop, kernel_files
 
 if TYPE_CHECKING:
     from evt.backend.render import Sources
@@ -61,7 +61,7 @@ def _assemble_from_skeleton(shop: Workshop, sources: "Sources") -> Path:
         report = _assemble(shop)
     except BuildError:
         raise CannotSplice("ptxas refused the spliced PTX") from None
-    if Usage.from_report(report).spill_bytes:
+    if Usage.from_report(report).spill_bytes > TRIVIAL_SPILL_BYTES:
         raise CannotSplice("the spliced kernel spills registers")
     if "Performance Loss" in report:
         raise CannotSplice("ptxas foresees a loss of speed in the spliced kernel")

@@ -19,6 +19,8 @@ LOG = "build.log"
 
 _ERRORS_SHOWN = 5
 _LINE_WIDTH = 240  # A template's name can fill pages.
+# ptxas parks a few values outside the loops of many kernels.
+TRIVIAL_SPILL_BYTES = 64
 
 
 class Usage(NamedTuple):

@@ -8,8 +8,8 @@ import pytest
 import evt
 from evt.api import tuning
 from evt.api.kernel import program_of
-from evt.api.spills import TRIVIAL_BYTES
 from evt.runtime import cache
+from evt.runtime.workshop import TRIVIAL_SPILL_BYTES
 from tests.api import host_driver
 
 torch = pytest.importorskip("torch")
@@ -197,7 +197,7 @@ def test_a_spill_is_reported_once_and_replaced(device, spills, chosen, builds):
 
 def test_a_trivial_spill_passes(device):
     first = ranked()[0]
-    device.spills[first] = TRIVIAL_BYTES
+    device.spills[first] = TRIVIAL_SPILL_BYTES
     with warnings.catch_warnings(action="error"):
         assert used(evt.epilogue(block), *inputs()) == first
 
