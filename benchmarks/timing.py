@@ -31,14 +31,15 @@ def compare(
     for turn in range(rounds):
         # A power-hungry contender slows the next one, so the order changes.
         order = names[turn % len(names) :] + names[: turn % len(names)]
+        order = order if turn % 2 else order[::-1]
+        # On an idle card, the first to be timed would also wait for the host to launch its graph.
+        graphs[order[-1]].replay()
         marks = [_mark()]
-        for name in order[:: 1 if turn % 2 else -1]:
+        for name in order:
             graphs[name].replay()
             marks.append(_mark())
         marks[-1].synchronize()
-        for name, start, end in zip(
-            order[:: 1 if turn % 2 else -1], marks, marks[1:], strict=False
-        ):
+        for name, start, end in zip(order, marks, marks[1:], strict=False):
             times[name].append(start.elapsed_time(end) * 1000 / calls)
     return {name: statistics.median(samples) for name, samples in times.items()}
 
