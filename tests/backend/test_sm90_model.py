@@ -26,3 +26,17 @@ def test_splitting_can_be_forbidden():
 
 def test_one_row_takes_the_lowest_tile():
     assert chosen(1, 4096, 4096).tile[0] == 64
+
+
+def test_one_row_takes_a_low_tile_even_for_the_widest_groups():
+    def normalised(acc):
+        groups = acc.reshape(acc.shape[0], -1, 256)
+        return (groups / groups.abs().amax(-1, keepdim=True)).reshape(acc.shape)
+
+    a, b = np.empty((1, 4096), np.float16), np.empty((4096, 4096), np.float16)
+    assert evt.epilogue(normalised, target="sm90").lower(a, b.T).config.tile[:2] == (64, 256)
+
+
+def test_an_odd_row_of_tiles_leaves_no_block_idle():
+    # 3 × 44 tiles fill one wave, which 4 × 44 would overflow.
+    assert chosen(384, 44 * 128, 1024).tile[:2] == (128, 128)

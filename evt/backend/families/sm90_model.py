@@ -8,6 +8,7 @@ from functools import cache
 from evt.backend.config import Config
 from evt.backend.families.family import Problem, Workload, ceil_div
 from evt.ir.dtypes import Kind
+from evt.ir.tiling import least_subtile_columns
 
 _MULTIPROCESSORS = 132
 _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
@@ -41,14 +42,19 @@ _FEW_STAGES = {2: 1.4, 3: 1.08}
 def candidates(workload: Workload, problem: Problem) -> tuple[Config, ...]:
     """Few, since each is a kernel that a server with changing sizes may have to build."""
     product = workload.graph.product
-    is_light = workload.instructions <= _LIGHT_EPILOGUE
     return _candidates(
-        128 // product.a.dtype.size, product.grouped, _may_promote(workload), is_light
+        depth=128 // product.a.dtype.size,
+        grouped=product.grouped,
+        may_promote=_may_promote(workload),
+        is_light=workload.instructions <= _LIGHT_EPILOGUE,
+        least_columns=least_subtile_columns(workload.graph),
     )
 
 
 @cache
-def _candidates(depth: int, grouped: bool, may_promote: bool, is_light: bool) -> tuple[Config, ...]:
+def _candidates(
+    *, depth: int, grouped: bool, may_promote: bool, is_light: bool, least_columns: int
+) -> tuple[Config, ...]:
     # Blocks side by side share their rows, and blocks one above the other their columns.
     alone, wide = (1, 1), (1, 2)
     tall = wide if grouped else (2, 1)
@@ -69,7 +75,7 @@ def _candidates(depth: int, grouped: bool, may_promote: bool, is_light: bool) ->
             Config(tile=(128, columns, depth), schedule="pingpong", cluster=tall)
             for columns in ((192, 160, 128, 96) if is_light else (128, 96))
         ),
-        Config(tile=(64, 128, depth), schedule="pingpong", cluster=tall),
+        Config(tile=(64, max(128, least_columns), depth), schedule="pingpong", cluster=tall),
         Config(tile=(64, 96, 2 * depth), schedule="pingpong", cluster=tall),
         Config(tile=(64, 64, 2 * depth), schedule="pingpong", cluster=tall),
         Config(tile=(64, 32, 2 * depth), schedule="pingpong", cluster=alone),
@@ -148,7 +154,7 @@ def _handover(sums: int, tiles: int, sharers: int) -> float:
 def _step(
     workload: Workload, config: Config, problem: Problem, turned: float, busy: float
 ) -> float:
-    """The main loop's time for one element of k. `turned` is the share of tiles that are."""
+    """The main loop's time for one element of k, with a share `turned` of clusters turned."""
     assert config.tile and config.cluster
     (rows, columns, _), (down, across) = config.tile, config.cluster
     _, m, n, k = problem
