@@ -30,7 +30,7 @@ def test_every_tile_is_taken_once(tmp_path):
 def test_every_step_is_added_once_and_the_cost_model_knows_by_how_many(tmp_path):
     lines = printed_by("shares_check.cu", tmp_path).splitlines()
     schedules = [tuple(map(int, line.split())) for line in lines]
-    assert sum(sharers > 0 for *_, sharers in schedules) > 4000, "few schedules split anything"
+    assert sum(sharers > 0 for *_, sharers in schedules) > 5000, "few schedules split anything"
     for tiles, clusters, depth, sharers in schedules:
         if depth <= 1 << 16:
             assert count_sharers(tiles % clusters, clusters, depth) == sharers

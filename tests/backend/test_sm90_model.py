@@ -6,9 +6,9 @@ import pytest
 import evt
 
 
-def chosen(m, n, k, **options):
+def chosen(m, n, k, function=evt.relu, **options):
     a, b = (np.empty(shape, np.float16) for shape in ((m, k), (n, k)))
-    return evt.epilogue(evt.relu, target="sm90", **options).lower(a, b.T).config
+    return evt.epilogue(function, target="sm90", **options).lower(a, b.T).config
 
 
 def test_few_tiles_and_a_long_k_are_split():
@@ -33,8 +33,7 @@ def test_one_row_takes_a_low_tile_even_for_the_widest_groups():
         groups = acc.reshape(acc.shape[0], -1, 256)
         return (groups / groups.abs().amax(-1, keepdim=True)).reshape(acc.shape)
 
-    a, b = np.empty((1, 4096), np.float16), np.empty((4096, 4096), np.float16)
-    assert evt.epilogue(normalised, target="sm90").lower(a, b.T).config.tile[:2] == (64, 256)
+    assert chosen(1, 4096, 4096, normalised).tile[:2] == (64, 256)
 
 
 def test_an_odd_row_of_tiles_leaves_no_block_idle():
