@@ -86,6 +86,10 @@ def head_norm(acc, weight):
     return normed.flatten(-2), fours.sum(-1), acc[:, 0::2].sum(-1), heads.argmax(-1)
 
 
+def widest_groups(acc):
+    return acc.unflatten(-1, (-1, 256)).softmax(-1).flatten(-2)
+
+
 def experts(acc, bias, weight):
     pre = acc + bias[evt.group(acc)]
     return swiglu(pre) * weight, pre, (pre * pre).sum(-1)
@@ -170,6 +174,14 @@ CASES = [
         targets=("sm90",),
     ),
     Case("head_norm", head_norm, {"weight": "bf16[64]"}, sizes=_GROUPS),
+    Case(
+        "widest_groups",
+        widest_groups,
+        sizes=_GROUPS,
+        targets=("sm90",),
+        configs={"sm90": {"tile": (64, 256, 64), "schedule": "pingpong", "cluster": (2, 1)}},
+        tolerance=FAST,
+    ),
     Case("experts", experts, **_EXPERTS, configs={"sm90": COOPERATIVE | {"cluster": (1, 2)}}),
     Case("experts_pingpong", experts, **_EXPERTS, configs={"sm90": PINGPONG | {"cluster": (2, 1)}}),
 ]
