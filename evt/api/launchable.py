@@ -27,7 +27,9 @@ from evt.runtime.layout import Layout
 
 if TYPE_CHECKING:
     from evt.api.autograd import Autograd
-    from evt.api.shortcuts import Shortcuts
+    from evt.api.shortcuts import Shortcut, TorchCall
+
+_MAX_SHORTCUTS = 32  # For one pair of shapes. They are tried in turn, the newest first.
 
 
 class Match(NamedTuple):
@@ -48,6 +50,7 @@ class Launchable(ABC):
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._prepared: Memo[Hashable, Prepared] = Memo(4096)
+        self._shortcuts: Memo[Hashable, tuple[tuple[Shortcut, Trace], ...]] = Memo(4096)
 
     @abstractmethod
     def _inputs(self, a: Any, b: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inputs: ...
@@ -74,9 +77,19 @@ class Launchable(ABC):
             from evt.api import torch_compile
 
             return torch_compile.call(self, None, a, b, *args, out=out, **kwargs)
-        if torch is not None and isinstance(a, torch.Tensor):
-            return self._shortcuts.call(a, b, args, kwargs, out)
-        return self._run(self._inputs(a, b, args, kwargs), out)[0]
+        if torch is None or not isinstance(a, torch.Tensor):
+            return self._run(self._inputs(a, b, args, kwargs), out)[0]
+
+        try:
+            # The sizes tell most calls apart, so that few shortcuts are tried in vain.
+            key = a.shape, b.shape if isinstance(b, torch.Tensor) else None
+            shortcuts = self._shortcuts.get(key, ())
+        except (RuntimeError, TypeError):  # A nested tensor has no shape, and a symbol no hash.
+            key, shortcuts = None, ()
+        for shortcut, _ in shortcuts:
+            if (returned := shortcut(a, b, args, kwargs, out)) is not None:
+                return returned
+        return self._run_on_torch(key, (a, b, args, kwargs, out))
 
     def reference(self, a: Any, b: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """What a call gives, as NumPy arrays computed on the CPU.
@@ -103,16 +116,25 @@ class Launchable(ABC):
         return trace.results.unflatten(list(map(np.asarray, results)))
 
     @cached_property
-    def _shortcuts(self) -> "Shortcuts":
-        from evt.api.shortcuts import Shortcuts
-
-        return Shortcuts(self)
-
-    @cached_property
     def _autograd(self) -> "Autograd":
         from evt.api.autograd import Autograd
 
         return Autograd(self)
+
+    def _run_on_torch(self, key: Hashable, call: "TorchCall") -> Any:
+        """Take the general way, and leave a shortcut under `key` for later calls."""
+        from evt.api.shortcuts import make_shortcut
+
+        inputs = self._inputs(*call[:4])
+        returned, prepared = self._run(inputs, call[4])
+        if key is not None and prepared is not None:
+            trace, launch, _ = prepared
+            is_current = partial(self._is_current, trace)
+            new = make_shortcut(self._signature, call, inputs, launch, trace.results, is_current)
+            if new is not None:
+                kept = (x for x in self._shortcuts.get(key, ()) if self._is_current(x[1]))
+                self._shortcuts.remember(key, ((new, trace), *kept)[:_MAX_SHORTCUTS])
+        return returned
 
     def _run(self, inputs: Inputs, out: Any) -> tuple[Any, Prepared | None]:
         """What the call returns, and the launch, if that was all that it did."""

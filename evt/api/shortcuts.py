@@ -1,152 +1,227 @@
 """The fast way from a call on PyTorch's tensors to its launch.
 
-A call takes the general way first. If its arguments were flat, what it prepared is then filed under
-facts that cost a few attribute reads. Later calls with the same facts only fill in addresses.
+A call takes the general way first. A *shortcut* is then written for it: a straight-line function
+that checks that another call differs only in addresses and numbers, and launches with those. It
+returns None for any other call.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from operator import itemgetter
-from types import BuiltinFunctionType, FunctionType, NoneType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from evt.api.inputs import Inputs
-from evt.api.memo import Memo
-from evt.api.stages import Trace
-from evt.frontend.call import flatten_out
-from evt.frontend.tensors import Tensor
-from evt.ir.dtypes import DType
+from evt.frontend.adapters import ADAPTERS
+from evt.frontend.call import Signature
+from evt.frontend.containers import CONTAINERS
+from evt.frontend.static import static_key
+from evt.frontend.structure import Fixed, Structure, Tree
+from evt.frontend.tensors import Grouped, Tensor
+from evt.ir.errors import ArgumentError
 from evt.ir.spec import VECTOR_BYTES
-from evt.runtime.frameworks.torch import allocate_and_start, start
+from evt.runtime.frameworks.torch import allocator, make_check, start
 from evt.runtime.launch import Launch
 
-if TYPE_CHECKING:
-    from evt.api.launchable import Launchable, Prepared
-
-_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
-_STATIC = frozenset((NoneType, str, DType, torch.dtype, FunctionType, BuiltinFunctionType))
-_NUMBERS = (bool, int, float)
+# a, b, the positional arguments, the keywords, and `out`.
+TorchCall = tuple[Any, Any, Sequence[Any], Mapping[str, Any], Any]
+Shortcut = Callable[[Any, Any, Sequence[Any], Mapping[str, Any], Any], Any]
 
 
-class _Shortcut(NamedTuple):
-    trace: Trace
-    launch: Launch
-    constants: tuple[int, ...]  # The positions of the numbers that are fixed at trace time.
-    defaults: list[Any]  # The operands that the call does not give.
-    # Puts the call's operands and `defaults` in the launch's order. It leaves out the results if
-    # any has to be allocated.
-    arrange: Callable[[list[Any]], tuple[Any, ...]]
+class _NoShortcutError(Exception):
+    """The call has to take the general way each time."""
 
 
-class Shortcuts:
-    def __init__(self, owner: "Launchable") -> None:
-        self._owner = owner
-        self._known: Memo[Hashable, _Shortcut] = Memo(4096)
-
-    def call(
-        self, a: Any, b: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], out: Any
-    ) -> Any:
-        given = out if isinstance(out, tuple) else (out,)
-        values = (a, b, *args, *kwargs.values(), *given)
-        facts, operands = _describe(values)
-        key = facts, type(out), len(args), *kwargs
-
-        shortcut = self._known.get(key)
-        if shortcut is not None and shortcut.constants:
-            shortcut = self._known.get(_with_constants(key, values, shortcut))
-        if shortcut is None or not self._owner._is_current(shortcut.trace):
-            inputs = self._owner._inputs(a, b, args, kwargs)
-            returned, prepared = self._owner._run(inputs, out)
-            if facts is not None and prepared is not None:
-                shortcut = self._find(prepared, inputs, values, len(args), tuple(kwargs), out)
-                if shortcut is not None:
-                    self._known.remember(key, shortcut)
-                    self._known.remember(_with_constants(key, values, shortcut), shortcut)
-            return returned
-
-        trace, launch, _, defaults, arrange = shortcut
-        arranged = arrange(operands + defaults)
-        if not launch.allocates:
-            start(launch, arranged, given)
-            return out
-        given = (None,) * len(launch.results) if out is None else given
-        return trace.results.unflatten(allocate_and_start(launch, arranged, given, a))
-
-    def _find(
-        self,
-        prepared: "Prepared",
-        inputs: Inputs,
-        values: Sequence[Any],
-        positional: int,
-        keywords: Sequence[str],
-        out: Any,
-    ) -> _Shortcut | None:
-        """Which of a call's `values` became which input, if that is plain to see."""
-        count = 2 + positional + len(keywords)
-        if out is not None:
-            leaves = flatten_out(out, prepared.trace.results)
-            if [id(_raw(leaf)) for leaf in leaves] != list(map(id, values[count:])):
-                return None
-
-        # Bind again, with a float of its own in the place of each tensor and number.
-        marks = [x if type(x) in _STATIC else float(i) for i, x in enumerate(values[:count])]
-        by_keyword = dict(zip(keywords, marks[2 + positional :], strict=True))
-        marked = self._owner._signature.bind(marks[2 : 2 + positional], by_keyword)
-        by_path = dict(zip(marked.structure.paths, marked.leaves, strict=True))
-        positions = {id(mark): position for position, mark in enumerate(marks)}
-
-        order = [0, 1]
-        defaults: list[Any] = []
-        for path, leaf in zip(inputs.structure.paths, inputs.arguments, strict=True):
-            if leaf is not None and id(by_path[path]) in positions:
-                order.append(positions[id(by_path[path])])
-            elif path.isidentifier() and not isinstance(leaf, Tensor):
-                order.append(len(values) + len(defaults))
-                defaults.append(0 if leaf is None else leaf)
-            else:
-                return None
-        if not prepared.launch.allocates:
-            order += range(count, len(values))
-        unused = [position for position in range(count) if position not in order]
-        constants = tuple(position for position in unused if type(values[position]) in _NUMBERS)
-        return _Shortcut(prepared.trace, prepared.launch, constants, defaults, itemgetter(*order))
+def make_shortcut(
+    signature: Signature,
+    call: TorchCall,
+    inputs: Inputs,
+    launch: Launch,
+    results: Structure,
+    is_current: Callable[[], bool],
+) -> Shortcut | None:
+    """For calls like `call`, which gave `inputs` and has just run `launch`."""
+    a, b, args, kwargs, out = call
+    if forward_ad._current_level >= 0:  # Any tensor may have a tangent, which no check shows.
+        return None
+    writer = _Writer(signature.bind(args, kwargs).structure.fixed_paths)
+    try:
+        writer.require(f"{writer.name(forward_ad)}._current_level < 0")
+        keywords = f"tuple(kwargs) == {writer.name(tuple(kwargs))}" if kwargs else "not kwargs"
+        writer.require(f"len(args) == {len(args)} and {keywords}")
+        writer.visit("a", a, "<a>")
+        writer.visit("b", b, "<b>")
+        variables = writer.unpack("args", len(args))
+        variables += writer.unpack("kwargs.values()", len(kwargs))
+        paths = signature.paths(len(args), kwargs)
+        for variable, value, path in zip(variables, (*args, *kwargs.values()), paths, strict=True):
+            writer.visit(variable, value, path)
+        writer.visit("out", out, "out")
+        writer.check_tensors()
+        writer.require(f"{writer.name(is_current)}()")
+        writer.launch(inputs, launch, results)
+    except _NoShortcutError:
+        return None
+    return writer.finish()
 
 
-def _describe(values: Sequence[Any]) -> tuple[Hashable | None, list[Any]]:
-    """The facts that decide a call's launch (None if it is not flat), and each value's operand."""
-    facts: list[Any] = [forward_ad._current_level]
-    operands = []
-    is_recording = torch.is_grad_enabled()
-    for value in values:
+class _Writer:
+    """The source holds no text of the user's: every object comes in by a name such as `c0`."""
+
+    def __init__(self, fixed_paths: Sequence[str]) -> None:
+        self._fixed_paths = fixed_paths
+        self._lines: list[str] = []
+        self._objects: list[object] = []
+        self._found: dict[str, tuple[str, Any]] = {}  # By path: the variable, and its value now.
+        self._tensors: dict[int, tuple[str, Any]] = {}  # The same, by id.
+        self._count = 0
+
+    def name(self, value: object) -> str:
+        self._objects.append(value)
+        return f"c{len(self._objects) - 1}"
+
+    def require(self, condition: str) -> None:
+        self._lines.append(f"if not ({condition}): return None")
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        variables = [f"v{self._count + index}" for index in range(count)]
+        self._count += count
+        if variables:
+            self._lines.append(f"{', '.join(variables)}, = {expression}")
+        return variables
+
+    def visit(self, variable: str, value: Any, path: str) -> None:
+        """Require `variable` to be like `value`, which is at `path` in the call."""
         kind = type(value)
-        if kind in _TENSORS:
-            try:
-                address = value.data_ptr()
-                layout = value.dtype, value.shape, value.stride(), address % VECTOR_BYTES
-            except RuntimeError:  # It has no plain memory, and the general way says so.
-                return None, []
-            needs_gradient = is_recording and value.requires_grad
-            facts.append((layout, value.get_device(), value.is_neg(), needs_gradient))
-            operands.append(address)
-            continue
-        if kind is float or kind is bool:
-            facts.append(kind)
-        elif kind is int:
-            facts.append((~value if value < 0 else value).bit_length() // 32)  # 0 in i32, 1 in i64.
-        elif kind in _STATIC:
-            facts.append(value)
+        if path in self._found:  # Two keys of a dict can have one `repr`.
+            raise _NoShortcutError
+        self._found[path] = variable, value
+        if value is None:
+            self.require(f"{variable} is None")
+        elif kind in (torch.Tensor, torch.nn.Parameter):
+            first, _ = self._tensors.setdefault(id(value), (variable, value))
+            if first != variable:
+                self.require(f"{variable} is {first}")
+        elif kind in (bool, int, float) and path not in self._fixed_paths:
+            self.require(f"type({variable}) is {kind.__name__}")
+            if kind is int:
+                fits = "-2**31 <= {0} < 2**31"
+                wide = f"not {fits} and -2**63 <= {{0}} < 2**63"
+                self.require((fits if -(2**31) <= value < 2**31 else wide).format(variable))
+        elif ADAPTERS[kind] and kind not in (bool, int, float):
+            raise _NoShortcutError  # An adapter runs once for each call, and a shortcut may fail.
+        elif path not in self._fixed_paths and (kind is Grouped or CONTAINERS[kind]):
+            self._visit_container(variable, value, path)
         else:
-            return None, []
-        operands.append(value)
-    return tuple(facts), operands
+            self._require_constant(variable, value)
+
+    def _visit_container(self, variable: str, value: Any, path: str) -> None:
+        kind, container = type(value), CONTAINERS[type(value)]
+        cls = self.name(kind)
+        self.require(f"type({variable}) is {cls}")
+        if container is None:
+            children, paths = value, [f"{path}.{field}" for field in Grouped._fields]
+        else:
+            # The class may be registered later.
+            adapters, containers, own = map(self.name, (ADAPTERS, CONTAINERS, container))
+            self.require(f"not {adapters}[{cls}] and {containers}[{cls}] is {own}")
+            children, keys, metadata = container.open(value)
+            paths = [container.path(path, key) for key in keys]
+            if kind in (tuple, list) or children is value:
+                self.require(f"len({variable}) == {len(value)}")
+            else:
+                variable, names, extra = self.unpack(f"{own}.open({variable})", 3)
+                if all(type(key) is str for key in keys):
+                    self.require(f"{names} == {self.name(keys)}")
+                else:
+                    self._require_constant(names, keys)
+                self._require_constant(extra, metadata, may_copy=True)
+        variables = self.unpack(variable, len(paths))
+        for triple in zip(variables, children, paths, strict=True):
+            self.visit(*triple)
+
+    def _require_constant(self, variable: str, value: Any, *, may_copy: bool = False) -> None:
+        key: Any = static_key(value, may_copy=may_copy)
+        has_key = f"{self.name(_has_key)}({variable}, {self.name(key)}, {may_copy})"
+        # A key that is made of the value's parts may change while the value stays.
+        is_own_key = key[-1] is value
+        self.require(f"{variable} is {self.name(value)} or {has_key}" if is_own_key else has_key)
+
+    def check_tensors(self) -> None:
+        variables, tensors = zip(*self._tensors.values(), strict=True)
+        self.require(f"{self.name(make_check(tensors))}({', '.join(variables)})")
+        if any(tensor.requires_grad for tensor in tensors):
+            self.require(f"not {self.name(torch.is_grad_enabled)}()")
+        for variable, tensor in self._tensors.values():
+            at, address = f"{variable}_at", tensor.data_ptr()
+            self._lines.append(f"{at} = {variable}.data_ptr()")
+            # A tensor whose storage was freed keeps its shape, and lies at 0.
+            aligned = f"{at} and {at} % {VECTOR_BYTES} == {address % VECTOR_BYTES}"
+            self.require(aligned if address else f"not {at}")
+
+    def launch(self, inputs: Inputs, launch: Launch, structure: Structure) -> None:
+        of_b = ("<b>",) if inputs.offsets is None else ("<b>.weights", "<b>.offsets")
+        paths = "<a>", *of_b, *inputs.structure.paths
+        operands = [self._operand(*pair) for pair in zip(paths, inputs.leaves, strict=True)]
+        results = []
+        for index, result in enumerate(launch.results):
+            if result.is_given:
+                variable, tensor = self._found.get(result.name, ("", None))
+                operands.append(self._address(tensor))
+            else:
+                variable, device = f"r{index}", self._found["<a>"][1].device
+                self._lines.append(f"{variable} = {self.name(allocator(result, device))}()")
+                operands.append(f"{variable}.data_ptr()")
+            results.append(variable)
+        listed = f"({', '.join(operands)},), a, ({', '.join(results)},)"
+        self._lines.append(f"{self.name(start)}({self.name(launch)}, {listed})")
+        returned = self._build(structure.tree, results) if launch.allocates else "out"
+        self._lines.append(f"return {returned}")
+
+    def _operand(self, path: str, leaf: object) -> str:
+        if leaf is None:
+            return "0"
+        variable, value = self._found.get(path, (None, None))
+        if isinstance(leaf, Tensor):
+            return self._address(value if value is leaf.owner else None)
+        if variable is None and not path.isidentifier():  # Inside a default, where it may change.
+            raise _NoShortcutError
+        return variable or self.name(leaf)
+
+    def _address(self, tensor: object) -> str:
+        if id(tensor) not in self._tensors:
+            raise _NoShortcutError
+        return f"{self._tensors[id(tensor)][0]}_at"
+
+    def _build(self, tree: Tree, leaves: Sequence[str]) -> str:
+        """`Structure.unflatten`, spelled out."""
+        if isinstance(tree, int):
+            return leaves[tree]
+        if isinstance(tree, Fixed):
+            return self.name(tree.value)
+        children = ", ".join(self._build(child, leaves) for child in tree.children)
+        close, keys, extra = map(self.name, (tree.container.close, tree.keys, tree.metadata.value))
+        return f"{close}([{children}], {keys}, {extra})"
+
+    def finish(self) -> Shortcut:
+        return _compile(len(self._objects), "\n  ".join(self._lines))(*self._objects)
 
 
-def _with_constants(key: Hashable, values: Sequence[Any], shortcut: _Shortcut) -> Hashable:
-    # By `==`, 0.0 would equal -0.0.
-    return (key, repr([values[i] for i in shortcut.constants])) if shortcut.constants else key
+@lru_cache(maxsize=256)
+def _compile(count: int, body: str) -> Callable[..., Shortcut]:
+    """Calls that differ only in their tensors' layouts share their code."""
+    names = ", ".join(f"c{index}" for index in range(count))
+    inner = f"def shortcut(a, b, args, kwargs, out):\n  {body}"
+    source = f"def bind({names}):\n {inner}\n return shortcut"
+    namespace: dict[str, Any] = {"__name__": __name__}
+    exec(compile(source, "<evt shortcut>", "exec"), namespace)
+    bind: Callable[..., Shortcut] = namespace["bind"]
+    return bind
 
 
-def _raw(leaf: object) -> object:
-    return leaf.owner if isinstance(leaf, Tensor) else leaf
+def _has_key(value: object, key: object, may_copy: bool) -> bool:
+    try:
+        return static_key(value, may_copy=may_copy) == key
+    except ArgumentError:  # The general way says so, and knows the path.
+        return False

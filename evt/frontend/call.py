@@ -1,7 +1,7 @@
 """Matches a call's arguments to the function's parameters, and its `out` to the results."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
@@ -51,6 +51,11 @@ class Signature:
     def is_plain(self, count: int) -> bool:
         """Whether so many positional arguments fill all the parameters, and none is `Constexpr`."""
         return count == self._plain_count
+
+    def paths(self, count: int, keywords: Iterable[str]) -> list[str]:
+        """Of the arguments of a call with `count` positional ones, in the call's order."""
+        rest = (f"{self._star}[{index}]" for index in range(count - len(self._positional)))
+        return [*self._positional[:count], *rest, *keywords]
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
         if len(args) == self._plain_count and not kwargs:

@@ -129,11 +129,13 @@ def _record(cls: Any, fields: list[str]) -> Container:
     """The children are the fields, and any other attribute that the instance has been given."""
     members = (member for base in cls.__mro__ for member in vars(base).items())
     derived = {name for name, member in members if isinstance(member, cached_property)}
-    known = derived.union(fields)
+    known, declared = derived.union(fields), tuple(fields)
 
     def open(record: object) -> Opened:
-        attributes = {name: getattr(record, name) for name in fields if hasattr(record, name)}
         stored = getattr(record, "__dict__", {})
+        if tuple(stored) == declared:  # As `__init__` leaves it.
+            return [getattr(record, name) for name in declared], declared, None
+        attributes = {name: getattr(record, name) for name in fields if hasattr(record, name)}
         if not known.issuperset(stored):
             attributes |= {name: stored[name] for name in stored if name not in known}
         return attributes.values(), tuple(attributes), None

@@ -54,6 +54,11 @@ class Structure:
         return tuple(path for path, tree in _walk(self.tree, self.root) if isinstance(tree, int))
 
     @property
+    def fixed_paths(self) -> list[str]:
+        """Of each argument, or part of one, that is fixed at trace time."""
+        return [path for path, tree in _walk(self.tree, self.root) if isinstance(tree, Fixed)]
+
+    @property
     def constants(self) -> list[Any]:
         """Every value that is fixed at trace time."""
         constants = []

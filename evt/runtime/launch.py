@@ -62,12 +62,12 @@ class Launch:
 
     def start(self, operands: Sequence[Any], workspace: int, stream: int) -> None:
         self._overlaps.check(operands)
-        arguments = self.pack(operands), workspace, self.workspace_size, stream
+        packed = self.pack(operands)
         if driver.is_current(self.device):
-            status = self.launcher.launch(*arguments)
+            status = self.launcher.launch(packed, workspace, self.workspace_size, stream)
         else:
             with driver.on_device(self.device):
-                status = self.launcher.launch(*arguments)
+                status = self.launcher.launch(packed, workspace, self.workspace_size, stream)
         if status:
             raise self.launcher.error(status)
 

@@ -5,6 +5,8 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -165,6 +167,104 @@ def test_containers_nest_in_arguments_results_and_out():
         result = fused(a, b, Quant(whole(16), shift), out={"p": Pair(y, None)})["p"]
         assert result.y is y and same(y, a @ b * whole(16) + shift)
         assert same(result.top, (a @ b).amax(0))
+
+
+def twice(call):
+    """The result of the second call, which must not take the general way."""
+    call()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("evt.api.launchable.Launchable._run", None)
+        return call()
+
+
+class Boxed:
+    def __init__(self, scale, shift):
+        self.scale, self.shift = scale, shift
+
+
+evt.register_pytree_node(
+    Boxed, lambda x: ([x.scale], [x.shift]), lambda shift, scale: Boxed(*scale, *shift)
+)
+
+NESTINGS = {
+    "tuple": (lambda x, y: (x, [y]), lambda q: (q[0], q[1][0])),
+    "named tuple": (Pair, lambda q: q),
+    "dict": (lambda x, y: {"x": x, 1: {"y": y}}, lambda q: (q["x"], q[1]["y"])),
+    "dataclass": (Quant, lambda q: (q.scale, q.shift)),
+    "namespace": (lambda x, y: SimpleNamespace(x=x, y=y), lambda q: (q.x, q.y)),
+    "registered": (Boxed, lambda q: (q.scale, q.shift)),
+}
+
+
+@pytest.mark.parametrize(("pack", "unpack"), NESTINGS.values(), ids=NESTINGS)
+def test_a_repeated_call_is_short_and_right_for_any_nesting(pack, unpack):
+    @evt.epilogue
+    def fused(acc, *rest, q):
+        scale, shift = unpack(q)
+        return {"y": acc * scale + shift + sum(rest), "rest": [acc, None]}
+
+    (a, b), y = operands(), whole(5, 16)
+    for scale, shift in ((whole(16), 1.0), (whole(16) + 1, 2.0), (whole(5, 1), 3), (y + 1, True)):
+        for out in (None, {"rest": None, "y": y}, {"y": y, "rest": (y + 1, None)}):
+            result = twice(partial(fused, a, b, 1, scale, q=pack(scale, shift), out=out))
+            assert same(result["y"], a @ b * scale + shift + 1 + scale)
+            assert same(result["rest"][0], a @ b)
+
+
+def test_a_repeated_grouped_call_is_short_and_follows_its_offsets():
+    fused, a, b = evt.epilogue(lambda acc: acc + 1), whole(6, 8), whole(2, 16, 8).mT
+    for end in (1, 4):
+        ends = torch.tensor([end, 6], dtype=torch.int32)
+        y = twice(partial(fused, a, evt.grouped(b, ends)))
+        assert same(y, torch.cat([a[:end] @ b[0], a[end:] @ b[1]]) + 1)
+
+
+def test_a_shortcut_serves_no_call_that_the_function_can_tell_apart():
+    @evt.epilogue
+    def fused(acc, fixed: evt.Constexpr, table, **named):
+        first = next(iter(table.values())) - next(iter(named.values()))
+        return acc + first + len(repr(fixed)) + len(repr(list(table)))
+
+    a, b = operands()
+    constants = 1, 1.0, True, 0.0, -0.0, (1,), (1.0,), "1", None
+    tables = {"p": 1, "q": 2}, {"q": 2, "p": 1}, {1: 3}, {1.0: 3}, {True: 3}
+    calls = [(x, tables[0], {"u": 1}) for x in constants] + [(1, x, {"u": 1}) for x in tables]
+    calls += [(1, tables[0], named) for named in ({"u": 1, "v": 2}, {"v": 2, "u": 1})]
+    for fixed, table, named in calls * 2:
+        expected = fused.__wrapped__(a @ b, fixed, table, **named)
+        assert same(fused(a, b, fixed, table, **named), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+def test_what_is_refused_at_first_is_refused_after_good_calls():
+    fused = evt.epilogue(lambda acc, q: acc + q[0])
+    (a, b), freed = operands(), whole(16)
+    freed.untyped_storage().resize_(0)
+    twice(lambda: fused(a, b, [whole(16)]))
+    for bad, problem in (
+        (freed, "no memory"),
+        (torch._neg_view(whole(16)), "negated lazily"),
+        (whole(16).to_sparse(), "dense tensor"),
+        (whole(16).double(), "float64"),
+        (object(), "no tensor"),
+    ):
+        with pytest.raises(evt.Error, match=problem):
+            fused(a, b, [bad])
+    with torch.autograd.forward_ad.dual_level():
+        fused(a, b, [whole(16)])
+        with pytest.raises(evt.Error, match="dual tensor"):
+            fused(a, b, [torch.autograd.forward_ad.make_dual(whole(16), whole(16))])
+
+
+def test_an_adapter_applies_from_the_call_after_it_is_registered():
+    @dataclass
+    class Late:
+        scale: object
+
+    fused, (a, b) = evt.epilogue(lambda acc, q: acc * q.scale), operands()
+    twice(lambda: fused(a, b, Late(2.0)))
+    evt.register_adapter(Late)(lambda late: Quant(-late.scale, 0.0))
+    assert same(fused(a, b, Late(2.0)), -2 * a @ b)
 
 
 def test_out_is_returned_and_its_version_counts_the_write():

@@ -1,16 +1,17 @@
 """Launches on PyTorch's tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
-from torch.autograd.graph import increment_version
 
 from evt.frontend.tensors import Tensor
 from evt.ir.dtypes import DTYPES
 from evt.runtime.frameworks import Input, array_of, operands_of
-from evt.runtime.launch import Launch
+from evt.runtime.launch import Launch, Result
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype.numpy.name) for dtype in DTYPES}
 
@@ -21,32 +22,39 @@ def is_differentiated(tensor: Any) -> bool:
 
 
 def run(launch: Launch, inputs: Sequence[Input], out: Sequence[Tensor | None]) -> list[Any]:
-    given = [None if tensor is None else tensor.owner for tensor in out]
-    return allocate_and_start(launch, operands_of(inputs), given, array_of(inputs))
-
-
-def allocate_and_start(
-    launch: Launch, operands: Sequence[Any], out: Sequence[Any], like: Any
-) -> list[Any]:
-    """`operands` holds those of the inputs. A result that is None in `out` is allocated."""
-    results, operands = [], list(operands)
-    for (_, layout, _, needs_zeros), tensor in zip(launch.results, out, strict=True):
-        if tensor is None:
-            allocate = like.new_zeros if needs_zeros else like.new_empty
-            tensor = allocate(layout.shape, dtype=TORCH_DTYPES[layout.dtype])
-        results.append(tensor)
-        operands.append(tensor.data_ptr())
-    start(launch, operands, results)
+    like = array_of(inputs)
+    pairs = zip(launch.results, out, strict=True)
+    results = [given.owner if given else allocator(x, like.device)() for x, given in pairs]
+    start(launch, operands_of(inputs) + [result.data_ptr() for result in results], like, results)
     return results
 
 
-def start(launch: Launch, operands: Sequence[Any], results: Sequence[Any]) -> None:
+def allocator(result: Result, device: Any) -> Callable[[], Any]:
+    dtype, shape, strides, _ = result.layout
+    if result.needs_zeros:
+        return partial(torch.zeros, shape, dtype=TORCH_DTYPES[dtype], device=device)
+    # This takes two thirds of the time of `torch.empty`.
+    return partial(torch.empty_strided, shape, strides, dtype=TORCH_DTYPES[dtype], device=device)
+
+
+def make_check(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """Tells in one step whether distinct tensors are like these in all but address and values.
+
+    That covers class, type, device, shape, strides, `requires_grad` and the dispatch keys, which
+    show lazy negation and inference mode.
+    """
+    guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    check: Callable[..., bool] = guards.check
+    return check
+
+
+def start(launch: Launch, operands: Sequence[Any], like: Any, results: Sequence[Any]) -> None:
     # `torch.cuda.current_stream` would add several microseconds.
     stream = torch._C._cuda_getCurrentRawStream(launch.device)
-    if launch.workspace_size:
+    if size := launch.workspace_size:
         # The allocator is ordered by stream, so this can be let go once the launch is queued.
-        workspace = results[0].new_empty(launch.workspace_size, dtype=torch.uint8)
+        workspace = torch.empty_strided((size,), (1,), dtype=torch.uint8, device=like.device)
         launch.start(operands, workspace.data_ptr(), stream)
     else:
         launch.start(operands, 0, stream)
-    increment_version(results)
+    torch._C._increment_version(results)
