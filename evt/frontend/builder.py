@@ -6,12 +6,12 @@ from contextvars import ContextVar
 
 from evt.frontend.decisions import describe
 from evt.frontend.sites import find_location
-from evt.ir.dims import ONE, Dim, Shape
+from evt.ir.dims import Dim, Shape
 from evt.ir.dtypes import DType, boolean, f32, i32, i64
 from evt.ir.errors import FusionError, Location, ShapeError, TraceError
 from evt.ir.graph import MAX_NODES, Product
 from evt.ir.nodes import Action, Constant, Node, SizeOf
-from evt.ir.sizes import PRODUCT_SIZES, Sizes
+from evt.ir.sizes import Sizes
 
 _current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
 
@@ -77,13 +77,14 @@ class Builder:
     def broadcast(self, shapes: Sequence[Shape]) -> Shape:
         """The shape to which all of `shapes` broadcast, by NumPy's rules."""
         result: Shape = ()
-        for shape in shapes:
+        # Twice, since two sizes that were made equal may both be 1 against a third.
+        for shape in (*shapes, *shapes[:-1]):
             if not shape or shape == result:
                 continue
             longer, shorter = (shape, result) if len(shape) > len(result) else (result, shape)
             merged = list(longer)
             for axis, size in enumerate(shorter, len(longer) - len(shorter)):
-                common = self._broadcast_axis(merged[axis], size)
+                common = size if size == merged[axis] else self.sizes.broadcast(merged[axis], size)
                 if common is None:
                     listed = " and ".join(describe(self.sizes, shape) for shape in shapes if shape)
                     raise ShapeError(
@@ -93,18 +94,6 @@ class Builder:
                 merged[axis] = common
             result = tuple(merged)
         return result
-
-    def _broadcast_axis(self, left: Dim, right: Dim) -> Dim | None:
-        if left == right or right == ONE:
-            return left
-        if left == ONE:
-            return right
-        # A real axis of size 1 is no reason to think that a spec's symbol is 1 too.
-        for real, other in ((left, right), (right, left)):
-            is_argument = self.sizes.resolve(real).symbols.isdisjoint(PRODUCT_SIZES)
-            if is_argument and self.sizes.example(real) == 1 and self.sizes.example(other) is None:
-                self.sizes.unify(real, ONE)
-        return self.sizes.broadcast(left, right)
 
 
 def current() -> Builder:

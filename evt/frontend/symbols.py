@@ -86,7 +86,9 @@ class Symbols:
     def _rename(self, size: Dim) -> Dim:
         for word in sorted(size.symbols - self._from_specs.keys()):
             self._from_specs[word] = Dim.of(self._claim(word, "_size"))
-        return size.substitute(self._from_specs)
+        size = size.substitute(self._from_specs)
+        self.sizes.divisors |= size.divisors
+        return size
 
     def _claim(self, text: str, suffix: str) -> str:
         """A lower-case C identifier, which its suffix keeps apart from keywords and macros."""

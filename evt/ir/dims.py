@@ -36,6 +36,11 @@ class Dim:
         return frozenset(name for monomial, _ in self.terms for name, _ in monomial)
 
     @property
+    def divisors(self) -> frozenset[str]:
+        """The symbols that it divides by."""
+        return frozenset(name for term, _ in self.terms for name, power in term if power < 0)
+
+    @property
     def symbol(self) -> str | None:
         """The name, if this is one bare symbol."""
         match self.terms:
@@ -78,6 +83,7 @@ class Dim:
         return self == other or (len(self.terms) == 1 and (other / self).is_whole)
 
     def substitute(self, sizes: "Mapping[str, Dim]") -> "Dim":
+        """A divisor may become a single term, or zero, which gives zero as in `exact`."""
         if self.symbols.isdisjoint(sizes):
             return self
         total = ZERO
@@ -86,7 +92,7 @@ class Dim:
             for name, power in monomial:
                 size = sizes.get(name, Dim.of(name))
                 for _ in range(abs(power)):
-                    term = term * size if power > 0 else term / size
+                    term = term * size if power > 0 or size == ZERO else term / size
             total += term
         return total
 

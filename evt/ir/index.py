@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from evt.ir.dims import ONE, ZERO, Dim
 
 Range = tuple[Dim, Dim]  # The lowest and the highest value.
@@ -127,8 +129,9 @@ class Index:
         return Index.of(self.compute(variable, lambda dim: dim.substitute(bindings)))
 
     def evaluate(self, variables: Mapping[str, Any], sizes: Mapping[str, int]) -> Any:
-        """The value for integers, or NumPy arrays of them."""
-        return self.compute(lambda var: variables[var.name], lambda dim: dim.evaluate(sizes))
+        """The value for integers, or NumPy arrays of them. Dividing by zero gives zero."""
+        with np.errstate(divide="ignore"):
+            return self.compute(lambda x: variables[x.name], lambda x: np.int64(x.evaluate(sizes)))
 
     def compute(self, variable: Callable[[Var], Any], size: Callable[[Dim], Any]) -> Any:
         """Do this expression's arithmetic on any values that have `+`, `*`, `//` and `%`."""
@@ -138,6 +141,8 @@ class Index:
                 term = variable(atom)
             else:
                 dividend, divisor = atom.dividend.compute(variable, size), size(atom.divisor)
+                if isinstance(dividend, Dim):  # Its own division is exact.
+                    dividend = Index.of(dividend)
                 term = dividend // divisor if isinstance(atom, Div) else dividend % divisor
             term = term if coefficient == ONE else term * size(coefficient)
             total = term if total is None else total + term

@@ -19,6 +19,8 @@ class Sizes:
     examples: dict[str, int] = field(default_factory=dict)
     # Symbols that turned out to be something else.
     bindings: dict[str, Dim] = field(default_factory=dict)
+    # Symbols that some size divides by. A sum in their place would be no polynomial.
+    divisors: set[str] = field(default_factory=set)
     _guards: list[Guard] = field(default_factory=list)
 
     def symbol(self, hint: str, example: int | None) -> Dim:
@@ -59,7 +61,7 @@ class Sizes:
         return True
 
     def unify(self, left: Dim, right: Dim) -> bool:
-        """Make two sizes the same. False if they cannot be."""
+        """Make two sizes equal, by a binding or else by a guard. False if they cannot be."""
         left, right = self.resolve(left), self.resolve(right)
         if left == right:
             return True
@@ -75,8 +77,11 @@ class Sizes:
                 return False
             if name in PRODUCT_SIZES and solution.symbols and not known:
                 return False  # Specs that say m and n mean two sizes.
-            self._bind(name, solution)
-            return True
+            if solution == ZERO and not known and ZERO not in (left, right):
+                return False  # As for n and n / 2. Nobody wants a kernel for empty tensors alone.
+            if name not in self.divisors or len(solution.terms) <= 1:
+                self._bind(name, solution)
+                return True
         return bool(difference.symbols) and self.require(left, "==", right)
 
     def specialize(self, dim: Dim) -> int | None:
@@ -88,12 +93,13 @@ class Sizes:
 
     def divide(self, dividend: Dim, divisor: Dim) -> Dim | None:
         """The exact quotient, guarded. None if there is known to be a remainder."""
-        if len(self.resolve(divisor).terms) > 1:
-            self.specialize(divisor)
+        if len(self.resolve(divisor).terms) > 1 and (number := self.specialize(divisor)):
+            divisor = Dim.of(number)
         dividend, divisor = self.resolve(dividend), self.resolve(divisor)
         if len(divisor.terms) != 1:
             return ONE if dividend == divisor != ZERO else None
         quotient = dividend / divisor
+        self.divisors |= quotient.divisors
         numerator, denominator = quotient.fraction()
         return quotient if self.require(numerator, "%", denominator) else None
 
@@ -102,12 +108,24 @@ class Sizes:
         left, right = self.resolve(left), self.resolve(right)
         if ONE in (left, right):
             return left * right
-        if self.unify(left, right):
-            return self.resolve(left)
         for narrow, other in ((right, left), (left, right)):
-            if self.example(narrow) == 1 and self.unify(narrow, ONE):
-                return self.resolve(other)
-        return None
+            if self.example(narrow) != 1 or self.example(other) == 1:
+                continue
+            # An argument's axis of size 1 is no reason to think that a spec's symbol is 1 too.
+            if narrow.symbols.difference(PRODUCT_SIZES) or not self.unify(left, right):
+                self._make_one(narrow)
+            return self.resolve(other)
+        return self.resolve(left) if self.unify(left, right) else None
+
+    def _make_one(self, size: Dim) -> None:
+        """Bind symbols until a size that is 1 in the example is written as 1.
+
+        A guard would not do: the passes know an axis that broadcasts by how its size is written.
+        """
+        self.unify(*self.resolve(size).fraction())
+        while (size := self.resolve(size)).symbols:
+            self.specialize(Dim.of(self._elimination_order(size)[0]))
+            self.unify(*self.resolve(size).fraction())
 
     def _resolve_guard(self, guard: Guard) -> Guard:
         return Guard(self.resolve(guard.left), guard.relation, self.resolve(guard.right))
@@ -119,6 +137,8 @@ class Sizes:
 
     def _bind(self, name: str, value: Dim) -> None:
         change = {name: value}
+        if name in self.divisors:
+            self.divisors |= value.symbols
         self.bindings = {key: dim.substitute(change) for key, dim in self.bindings.items()} | change
         numerator, denominator = value.fraction()
         self._guards += [Guard(numerator, "%", denominator), Guard(value, ">=", ZERO)]

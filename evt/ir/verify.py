@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from evt.ir import nodes
-from evt.ir.dims import ONE, Dim, Guard
+from evt.ir.dims import ONE, ZERO
 from evt.ir.errors import PassError
 from evt.ir.graph import Graph, walk
 from evt.ir.nodes import Action, Node
-from evt.ir.sizes import PRODUCT_SIZES
 
 # The least and the most operands of each action.
 _ANY = 1 << 30
@@ -23,6 +22,7 @@ _ARITY: dict[type[Action], tuple[int, int]] = {
     **dict.fromkeys((nodes.Load, nodes.Fused), (0, _ANY)),
 }
 _SINKS = (nodes.Output, nodes.Store, nodes.Partial)
+_BROADCASTING = (nodes.Pointwise, nodes.Expand)
 _KEEP_TYPE = (nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice, nodes.Gather, nodes.Pick)
 
 
@@ -53,6 +53,8 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
     for operand in operands:
         if isinstance(operand.action, _SINKS) and not isinstance(action, nodes.Stage):
             yield f"uses {operand.action}, which has no value"
+        if isinstance(action, _BROADCASTING) and not _broadcasts(graph, operand, node):
+            yield "has an operand that does not broadcast to its shape"
 
     match action:
         case nodes.Scalar(index) | nodes.Argument(index) | nodes.Load(index) if (
@@ -66,8 +68,6 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
                 yield f"takes {op.arity} operands, not {len(operands)}"
             if node.dtype is not op.result_type([operand.dtype for operand in operands]):
                 yield f"does not give {node.dtype}"
-            if not all(_broadcasts(x, node) for x in operands) and _has_final_sizes(graph):
-                yield "has an operand that does not broadcast to its shape"
         case nodes.Load(argument, view):
             spec = graph.arguments[argument].spec
             if (node.dtype, len(view.coordinates)) != (spec.dtype, len(spec.shape)):
@@ -89,14 +89,14 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
             yield "changes its operand's type"
 
 
-def _has_final_sizes(graph: Graph) -> bool:
-    """Whether sizes that are equal are written alike. `m * n` may be known only to equal 4096."""
-    resolved = {Guard(Dim.of(name), "==", getattr(graph.product, name)) for name in PRODUCT_SIZES}
-    return not graph.bindings and all(x.relation != "==" or x in resolved for x in graph.guards)
-
-
-def _broadcasts(operand: Node, node: Node) -> bool:
+def _broadcasts(graph: Graph, operand: Node, node: Node) -> bool:
+    """Whether each size is the node's, or is written as 1. Any other would be read past its end."""
     if not operand.shape or operand.shape == node.shape:
         return True
-    pairs = zip(operand.shape[::-1], node.shape[::-1], strict=False)
-    return len(operand.shape) <= len(node.shape) and all(x in (ONE, y) for x, y in pairs)
+    bindings = dict(graph.bindings)
+    own, full = ([size.substitute(bindings) for size in x.shape[::-1]] for x in (operand, node))
+    # `m * n` may be known only by a guard to equal 4096.
+    zeros = {ZERO, *(x.left - x.right for x in graph.guards if x.relation == "==")}
+    return len(own) <= len(full) and all(
+        x == ONE or x - y in zeros or y - x in zeros for x, y in zip(own, full, strict=False)
+    )

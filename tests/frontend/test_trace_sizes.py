@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import evt
@@ -48,6 +49,40 @@ def test_axes_of_size_one(m, shape, expected):
     graph = check(lambda acc, scale: acc * scale, normal(*shape), a=normal(m, 4))
     assert shapes(graph.arguments) == [expected]
     assert not graph.guards
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "expected"),
+    [
+        (lambda x, t: x + t.reshape(-1, x.shape[-1]), (8,), "n"),
+        (lambda x, t: x * t.reshape(x.shape[1], -1), (6,), "m"),
+        (lambda x, t: x * t.reshape(x.shape[0], -1, x.shape[2]), (2, 8), "l × n"),
+        (lambda x, t: x * t.reshape(x.shape[0], -1, x.shape[2]), (16,), "l * n"),
+        (lambda x, t: x + t.reshape(-1, x.shape[-1]), (2, 4), "n / 4 × 4"),
+        (lambda x, t: x + np.broadcast_to(t.reshape(-1, x.shape[-1]), x.shape), (8,), "n"),
+        (lambda x, t: np.where(t[:, :1].reshape(-1, 1) > 0, t.reshape(-1, 8), x), (1, 8), "1 × 8"),
+    ],
+)
+def test_a_computed_size_of_one_broadcasts(function, shape, expected):
+    graph = check(function, normal(*shape), a=normal(2, 6, 4))
+    assert shapes(graph.arguments) == [expected]
+
+
+def test_sizes_that_are_equal_may_both_broadcast_against_a_third():
+    def function(x, mask, row):
+        return np.where(mask.reshape(-1, x.shape[1]), row.reshape(-1, x.shape[1]), x)
+
+    assert shapes(check(function, normal(8) > 0, normal(8)).arguments) == ["n", "n"]
+
+
+def test_a_divisor_that_turns_out_to_be_a_sum():
+    check(lambda x, t: x[:, 2:] + t.reshape(-1, x.shape[1] - 2), normal(6))
+    check(lambda x, t, u: (t.reshape(-1, u.shape[0]), x[:, 2:] + u), normal(12), normal(6))
+
+
+def test_specs_that_agree_only_when_empty_do_not_broadcast():
+    with pytest.raises(ShapeError, match="do not broadcast"):
+        symbolic(lambda x, bias: x[:, ::2] + bias, "f32[n]")
 
 
 def test_a_real_axis_of_size_one_broadcasts_against_a_spec():

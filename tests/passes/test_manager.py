@@ -7,6 +7,7 @@ import pytest
 
 import evt
 from evt.ir import nodes
+from evt.ir.dims import ONE, Dim, Guard
 from evt.ir.errors import PassError
 from evt.ir.ops import OPS
 from evt.passes.manager import PassManager
@@ -120,3 +121,17 @@ def test_a_pass_that_breaks_a_node_is_caught_at_the_users_line(change, problem):
 def test_a_pass_that_loses_the_graph_is_caught(run, message):
     with pytest.raises(PassError, match=message):
         with_passes(evt.Pass("mine", run))
+
+
+def test_an_axis_that_only_a_guard_makes_one_is_caught():
+    def loosen(graph, target):
+        rows = Dim.of("rows")
+
+        def rule(node):
+            is_bias = isinstance(node.action, nodes.Argument)
+            return replace(node, shape=(rows, *node.shape)) if is_bias else node
+
+        return replace(graph.rewrite(rule), guards=(Guard(rows, "==", ONE),))
+
+    with pytest.raises(PassError, match=r"'mine' broke the graph: .*does not broadcast"):
+        with_passes(evt.Pass("mine", loosen, before="propagate"))
