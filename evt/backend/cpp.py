@@ -48,7 +48,7 @@ def size(dim: Dim, holder: str) -> str:
 
 
 def guard(condition: Guard, holder: str) -> str:
-    left, relation, right = condition
+    left, relation, right = condition.left, condition.relation, condition.right
     if relation == "%":
         return f"evt::is_multiple({size(left, holder)}, {size(right, holder)})"
     _, scale = (left - right).fraction()
