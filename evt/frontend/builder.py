@@ -17,14 +17,23 @@ _current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
 
 
 class Builder:
-    def __init__(self, product: Product, sizes: Sizes, location: Location) -> None:
+    def __init__(self, product: Product, sizes: Sizes, location: Location | None) -> None:
         self.product = product
         self.sizes = sizes
-        # The user's line whose operation is being traced, and the nodes that it has made.
         self.location = location
+        # The nodes that the operation which is being traced has made.
         self.fresh: set[Node] = set()
         self.is_busy = False
         self._count = 0
+
+    @property
+    def location(self) -> Location | None:
+        """The user's line whose operation is being traced. Nodes and guards remember it."""
+        return self.sizes.location
+
+    @location.setter
+    def location(self, location: Location | None) -> None:
+        self.sizes.location = location
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -87,10 +96,8 @@ class Builder:
                 common = size if size == merged[axis] else self.sizes.broadcast(merged[axis], size)
                 if common is None:
                     listed = " and ".join(describe(self.sizes, shape) for shape in shapes if shape)
-                    raise ShapeError(
-                        f"shapes {listed} do not broadcast; axes line up from the right, "
-                        "so one value per row is written `x[:, None]`"
-                    )
+                    way_out = advice.for_broadcast(self.sizes, longer, shorter, axis - len(longer))
+                    raise ShapeError(f"shapes {listed} do not broadcast: {way_out}")
                 merged[axis] = common
             result = tuple(merged)
         return result

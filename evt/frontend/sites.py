@@ -19,7 +19,7 @@ _LOOKAHEAD = 40
 
 
 class Site(NamedTuple):
-    location: Location
+    location: Location | None
     name: str | None = None  # `name = value`
     unpacked: tuple[str, ...] = ()  # `first, second = value`
     is_returned: bool = False
@@ -34,6 +34,8 @@ def is_users(frame: FrameType) -> bool:
 def find_site() -> Site:
     """The innermost line of the user's code, with the variable to which its value goes."""
     frame = _users_frame()
+    if frame is None:
+        return Site(None)
     site = target = _site_of(frame)
     while target.is_returned and frame.f_back is not None and is_users(frame.f_back):
         frame = frame.f_back
@@ -41,14 +43,17 @@ def find_site() -> Site:
     return site if target is site else target._replace(location=site.location)
 
 
-def find_location() -> Location:
+def find_location() -> Location | None:
     frame = _users_frame()
-    return Location(frame.f_code.co_filename, frame.f_lineno)
+    return frame and Location(frame.f_code.co_filename, frame.f_lineno)
 
 
-def _users_frame() -> FrameType:
+def _users_frame() -> FrameType | None:
+    """None where the command line made the call: whatever runs that has written none of it."""
     frame = sys._getframe(2)
     while not is_users(frame) and frame.f_back is not None:
+        if frame.f_globals["__name__"].startswith("evt.cli."):
+            return None
         frame = frame.f_back
     return frame
 

@@ -127,7 +127,9 @@ def _check_sizes(arguments: Sequence[Parameter], guards: Sequence[Guard]) -> Non
     """Refuse a graph that no launch could run."""
     for guard in guards:
         if not guard.symbols and not guard.holds({}):
-            raise ShapeError(f"the function's shapes contradict each other: {guard}")
+            raise ShapeError(
+                f"the function's shapes contradict each other: {guard}", guard.location
+            )
     extents = [size for argument in arguments for size in argument.spec.shape]
     readable = {size.symbol for size in extents}.union(PRODUCT_SIZES)
     for argument in arguments:

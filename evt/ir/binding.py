@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from evt.ir.dims import Guard, format_shape
+from evt.ir.dims import Dim, Guard, format_shape
 from evt.ir.errors import ShapeError
 from evt.ir.graph import Graph, Parameter
+from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.spec import Spec
 
 Extents = tuple[int, ...]
@@ -69,8 +70,15 @@ def check_shape(parameter: Parameter, shape: Extents, sizes: Mapping[str, int]) 
 
 def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> None:
     for guard in guards:
-        if not guard.holds(sizes):
-            raise ShapeError(f"the sizes do not fit: {guard}{_where(guard.symbols, sizes)}")
+        if guard.holds(sizes):
+            continue
+        if guard.reason:
+            # The reason names an argument's axis better than its symbol does.
+            own = guard.symbols.difference(PRODUCT_SIZES)
+            guard = guard.substitute({name: Dim.of(sizes[name]) for name in own})
+        problem = f"{guard}{_where(guard.symbols, sizes)}"
+        problem = f"{guard.reason} ({problem})" if guard.reason else problem
+        raise ShapeError(f"the sizes do not fit: {problem}", guard.location)
 
 
 def _parameters(graph: Graph) -> tuple[Parameter, ...]:

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import reduce
-from typing import NamedTuple, Self
+from typing import Self
+
+from evt.ir.errors import Location
 
 Number = int | Fraction
 Monomial = tuple[tuple[str, int], ...]  # Symbols with their powers, sorted by name.
@@ -214,12 +217,16 @@ def format_shape(shape: Iterable[object]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-class Guard(NamedTuple):
+@dataclass(frozen=True)
+class Guard:
     """A condition on sizes that each launch checks."""
 
     left: Dim
     relation: str  # "==", ">=", or "%" for "is a multiple of".
     right: Dim
+    # For the error when it fails: the line that needs it, and why, where the line does not show.
+    location: Location | None = field(default=None, compare=False, repr=False)
+    reason: str = field(default="", compare=False, repr=False)
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         left, right = self.left.exact(sizes), self.right.exact(sizes)
@@ -237,6 +244,9 @@ class Guard(NamedTuple):
     @property
     def symbols(self) -> frozenset[str]:
         return self.left.symbols | self.right.symbols
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> "Guard":
+        return replace(self, left=self.left.substitute(sizes), right=self.right.substitute(sizes))
 
     def __str__(self) -> str:
         wording = {"==": "equal", ">=": "be at least", "%": "be a multiple of"}[self.relation]

@@ -8,6 +8,7 @@ what it needs of its operands' sizes. What cannot be settled now becomes a guard
 from dataclasses import dataclass, field
 
 from evt.ir.dims import ONE, ZERO, Dim, Guard, Shape
+from evt.ir.errors import Location
 
 # The sizes of the product: batch, rows, columns and depth.
 PRODUCT_SIZES = ("l", "m", "n", "k")
@@ -21,6 +22,9 @@ class Sizes:
     bindings: dict[str, Dim] = field(default_factory=dict)
     # Symbols that some size divides by. A sum in their place would be no polynomial.
     divisors: set[str] = field(default_factory=set)
+    # The user's line that is being traced, and the one at which each symbol was bound.
+    location: Location | None = None
+    _bound_at: dict[str, Location | None] = field(default_factory=dict)
     _guards: list[Guard] = field(default_factory=list)
 
     def symbol(self, hint: str, example: int | None) -> Dim:
@@ -45,16 +49,16 @@ class Sizes:
     def guards(self) -> tuple[Guard, ...]:
         """What a launch must check. The product's sizes are always passed, even when fixed."""
         fixed = [
-            Guard(Dim.of(name), "==", self.bindings[name])
+            Guard(Dim.of(name), "==", self.bindings[name], self._bound_at.get(name))
             for name in PRODUCT_SIZES
             if name in self.bindings
         ]
-        stated = map(self._resolve_guard, self._guards)
+        stated = (guard.substitute(self.bindings) for guard in self._guards)
         return tuple(dict.fromkeys(guard for guard in (*fixed, *stated) if not guard.is_trivial))
 
     def require(self, left: Dim, relation: str, right: Dim) -> bool:
         """Have launches check a condition. False if it is already known to fail."""
-        guard = self._resolve_guard(Guard(left, relation, right))
+        guard = Guard(left, relation, right, self.location).substitute(self.bindings)
         if guard.symbols <= self.examples.keys() and not guard.holds(self.examples):
             return False
         self._guards.append(guard)
@@ -127,9 +131,6 @@ class Sizes:
             self.specialize(Dim.of(self._elimination_order(size)[0]))
             self.unify(*self.resolve(size).fraction())
 
-    def _resolve_guard(self, guard: Guard) -> Guard:
-        return Guard(self.resolve(guard.left), guard.relation, self.resolve(guard.right))
-
     @staticmethod
     def _elimination_order(difference: Dim) -> list[str]:
         own = sorted(difference.symbols.difference(PRODUCT_SIZES), reverse=True)
@@ -141,7 +142,8 @@ class Sizes:
             self.divisors |= value.symbols
         self.bindings = {key: dim.substitute(change) for key, dim in self.bindings.items()} | change
         numerator, denominator = value.fraction()
-        self._guards += [Guard(numerator, "%", denominator), Guard(value, ">=", ZERO)]
+        line = self._bound_at[name] = self.location
+        self._guards += [Guard(numerator, "%", denominator, line), Guard(value, ">=", ZERO, line)]
 
 
 def _solve(difference: Dim, name: str) -> Dim | None:

@@ -23,6 +23,11 @@ from evt.passes.propagate import cast
 _Steps = Generator[tuple[Node, View], Node, Node]
 _MAX_ATOMS = 200
 
+REDUCED_ARGUMENT = (
+    "a reduction of an argument cannot be used inside a tile: "
+    "compute it beforehand, and pass it as an argument"
+)
+
 
 def element(like: Node, action: nodes.Action, *operands: Node, name: str | None = None) -> Node:
     """An element-form node that stands for `like`. `name` serves if the user gave it none."""
@@ -177,11 +182,7 @@ class Elements:
                     stacked = select(is_here, (yield operand, rest), stacked)
                 return stacked
             case nodes.Reduce():
-                raise FusionError(
-                    "a reduction of an argument cannot be used inside a tile: "
-                    "compute it beforehand, and pass it as an argument",
-                    node.location,
-                )
+                raise FusionError(REDUCED_ARGUMENT, node.location)
         raise FusionError(
             "this value is needed for rows or columns other than the tile's own", node.location
         )

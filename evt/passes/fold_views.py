@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import permutations
 
 from evt.ir import nodes
-from evt.ir.dims import ONE, Guard, Shape, format_shape, volume
+from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
 from evt.ir.dtypes import Kind, i32
 from evt.ir.errors import OTHER_TILE, FusionError
 from evt.ir.graph import Graph, tile_values, walk
@@ -20,7 +20,7 @@ from evt.ir.reducers import AMAX
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.target import Target
 from evt.ir.views import Bound, View
-from evt.passes.elements import Elements, check_size, element
+from evt.passes.elements import REDUCED_ARGUMENT, Elements, check_size, element
 from evt.passes.pieces import Piece, Placer
 from evt.passes.propagate import cast
 
@@ -54,7 +54,7 @@ def is_element_form(graph: Graph) -> bool:
 
 class _Folder:
     def __init__(self, graph: Graph, target: Target) -> None:
-        self.product = graph.product
+        self.product, self.arguments = graph.product, graph.arguments
         self.elements = Elements()
         self.placer = Placer(graph, self.elements, target.widest_group)
         self.pieces: dict[Node, list[Piece]] = {}
@@ -126,7 +126,9 @@ class _Folder:
         """One operand's pieces decide where the result is; the others have to be there too."""
         placed = self._placed_operands(node)
         if len({piece.domain is None for x in placed for piece in self.pieces[x]}) > 1:
-            raise FusionError(_FEEDBACK, node.location)
+            reduced = walk(x for x in placed if self.pieces[x][0].domain is not None)
+            is_own = any(isinstance(x.action, nodes.Accumulator) for x in reduced)
+            raise FusionError(_FEEDBACK if is_own else REDUCED_ARGUMENT, node.location)
         leaders = [x for x in placed if not _is_repeated(x, node)]
         for leader in leaders:
             joined = [self._join(node, leader, piece) for piece in self.pieces[leader]]
@@ -182,7 +184,7 @@ class _Folder:
         fitting = (x[::-1] for x in orders if volume(extents_of(x)) == volume(extents))
         axes = next(exact, None) or next(fitting, None)
         if axes is None:
-            axes = self._broadcast_axes(node.shape)
+            axes = self._broadcast_axes(node.shape, user)
         if axes is None:
             raise FusionError(
                 f"a value of shape {format_shape(node.shape)} has no place in a product of shape "
@@ -194,19 +196,33 @@ class _Folder:
         domain = None if len(axes) == len(all_axes) else "".join(sorted(axes))
         return self._beside(node, [Piece(node, view, domain=domain)])
 
-    def _broadcast_axes(self, shape: Shape) -> tuple[str, ...] | None:
+    def _broadcast_axes(self, shape: Shape, user: Node) -> tuple[str, ...] | None:
         """Sizes that nothing has tied to the product's are guarded to broadcast against it."""
         all_axes = self.product.axes_of(None)
         pairs = zip(all_axes[::-1], shape[::-1], strict=False)
         sizes = {axis: size for axis, size in pairs if size != ONE}
         axes = tuple(sorted(sizes))
         extents = zip(axes, self.product.extents(axes), strict=True)
-        guards = [Guard(sizes[axis], "==", extent) for axis, extent in extents]
+        guards = [
+            Guard(sizes[axis], "==", extent, user.location, self._why_equal(sizes[axis], axis))
+            for axis, extent in extents
+        ]
         are_free = (x.is_trivial or x.left.symbol not in (None, *PRODUCT_SIZES) for x in guards)
         if volume(sizes.values()) != volume(shape) or not all(are_free):
             return None
         self.placer.guards += guards
         return axes
+
+    def _why_equal(self, size: Dim, axis: str) -> str:
+        owners = (
+            f"axis {x.spec.shape.index(size)} of `{x.name}`"
+            for x in self.arguments
+            if size in x.spec.shape
+        )
+        return (
+            "this value does not come from the product, so compute it outside the epilogue. "
+            f"Inside, {next(owners, size)} would have to be as long as the product's {axis}"
+        )
 
     def _store(self, output: Node, result: int) -> None:
         (stored,) = output.operands

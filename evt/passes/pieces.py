@@ -21,6 +21,12 @@ from evt.ir.views import Bound, View
 from evt.passes.elements import Elements, constant, element, select
 from evt.passes.propagate import cast
 
+_WHOLE_PAIRS = "to take one column of each pair, the last pair has to be whole"
+_SHORT_PADDING = (
+    "the threads that hold a value also write its padding, so the padding must be the shorter; "
+    "pad the result outside the epilogue"
+)
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -59,13 +65,13 @@ class Placer:
         extent = node.operands[0].shape[axis]
         pair, parity = divmod(start.constant or 0, 2)
         # Both columns of a pair hold what is picked from it, so both have to exist.
-        has_partners = Guard(extent, ">=", (length + pair) * 2)
+        has_partners = Guard(extent, ">=", (length + pair) * 2, node.location, _WHOLE_PAIRS)
         takes_half = (
             (step == 2 or (length == 1 and extent == 2))
             and start.constant is not None
             and not (has_partners.right - extent).is_positive
         )
-        if takes_half and self._pairs_up(piece, axis):
+        if takes_half and self._pairs_up(piece, node, axis):
             self.guards += [has_partners] * (parity == 0)
             half = element(node, nodes.Pick(parity), piece.value, name=("even", "odd")[parity])
             piece = replace(piece, value=half, width=2)
@@ -86,7 +92,7 @@ class Placer:
         end = action.before + extent
         for start, length in ((ZERO, action.before), (end, node.shape[axis] - end)):
             if length != ZERO:
-                self._require(Guard(extent, ">=", length), node, "the padding must be the shorter")
+                self._require(Guard(extent, ">=", length, node.location, _SHORT_PADDING))
                 view = piece.view.along(axis, position + start).where(Bound(position, length))
                 pieces.append(fill.moved(view, node.shape))
         return pieces
@@ -121,7 +127,7 @@ class Placer:
         # Whole rows are a group too, if they are short and their length is fixed.
         if feeds_back or not is_whole:
             width = (volume(extents).constant or 0) * piece.width
-            if piece.domain is None and self._are_groups(kept, reduced, width):
+            if piece.domain is None and self._are_groups(node, kept, reduced, width):
                 operands = self._reduction_operands(piece, action, reduced, extents)
                 group = nodes.ReduceGroup(action.reducer, width)
                 return Piece(element(node, group, *operands, name=action.reducer.name), kept, width)
@@ -154,14 +160,14 @@ class Placer:
         inside = self.elements.inside(reduced.bounds)
         return [select(inside, x, other) if reduced.bounds else x for x, other in operands]
 
-    def _are_groups(self, kept: View, reduced: View, width: int) -> bool:
+    def _are_groups(self, node: Node, kept: View, reduced: View, width: int) -> bool:
         """Whether each aligned run of `width` columns gives one element of the result."""
 
         def holds(n_factor: int) -> bool:
             outer, inner = (in_runs(x, width, n_factor) for x in (kept, reduced))
             return inner.variables.isdisjoint("lm") and not varies_in_runs(outer, width)
 
-        return width in self.group_widths and self._holds_for_runs(holds, width)
+        return width in self.group_widths and self._holds_for_runs(node, holds, width)
 
     def _why_no_groups(self, piece: Piece, reduced: View, extents: Shape) -> str:
         usable = [width // piece.width for width in self.group_widths if width > piece.width]
@@ -175,7 +181,7 @@ class Placer:
             "or over aligned groups of columns, as in `acc.unflatten(-1, (-1, 128)).amax(-1)`"
         )
 
-    def _pairs_up(self, piece: Piece, axis: int) -> bool:
+    def _pairs_up(self, piece: Piece, node: Node, axis: int) -> bool:
         """Whether neighbours along `axis` are the two columns of a pair, which one thread holds."""
 
         def holds(n_factor: int) -> bool:
@@ -183,29 +189,29 @@ class Placer:
             even = pairs.coordinates[axis] - column_in_run(2)
             return even % 2 == Index() and not varies_in_runs(pairs.along(axis, even), 2)
 
-        return piece.domain is None and piece.width == 1 and self._holds_for_runs(holds, 2)
+        return piece.domain is None and piece.width == 1 and self._holds_for_runs(node, holds, 2)
 
-    def _holds_for_runs(self, holds: Callable[[int], bool], width: int) -> bool:
+    def _holds_for_runs(self, node: Node, holds: Callable[[int], bool], width: int) -> bool:
         """Given a known factor of n, or else given a new guard that n is whole runs long."""
         if holds(self.n_factor):
             return True
         factor = math.lcm(self.n_factor, width)
         if factor == self.n_factor or not holds(factor):
             return False
-        self.guards.append(Guard(self.product.n, "%", Dim.of(factor)))
+        self.guards.append(Guard(self.product.n, "%", Dim.of(factor), node.location))
         return True
 
-    def _require(self, guard: Guard, node: Node, rule: str) -> None:
+    def _require(self, guard: Guard) -> None:
         if not guard.symbols and not guard.holds({}):
-            raise FusionError(f"{rule}: {guard}", node.location)
+            raise FusionError(f"{guard.reason} ({guard})", guard.location)
         self.guards.append(guard)
 
 
 def _known_factor(size: Dim, guards: Iterable[Guard]) -> int:
     """The largest number that the guards say divides `size`."""
     divisors = (
-        right.constant
-        for left, relation, right in guards
-        if relation == "%" and right.constant and right.divides(left - size)
+        x.right.constant
+        for x in guards
+        if x.relation == "%" and x.right.constant and x.right.divides(x.left - size)
     )
     return math.lcm(*divisors)

@@ -50,6 +50,18 @@ def test_bad_words(run, words, message):
 
 
 @pytest.mark.parametrize(
+    ("operands", "start"),
+    [
+        (("bf16[m,k]", "bf16[n,k]"), "cannot multiply"),
+        (("bf16[m]", "bf16[k,n]"), "a must be"),
+        (("bf16[m,k]", "f16[k,n]"), "a is bf16"),
+    ],
+)
+def test_an_error_in_the_words_blames_no_file(run, operands, start):
+    assert refusal(run, "kernels.py:two", *operands).startswith(f"evt: error: {start}")
+
+
+@pytest.mark.parametrize(
     ("source", "message"),
     [
         (b"def f(acc:\n", "bad.py:1: SyntaxError"),

@@ -110,7 +110,7 @@ class Program:
             return self.tensor([*shape[:axis], *sizes, *shape[axis + 1 :]], depth - 1)
 
         match self.random.choice(
-            ["reshape"] * 4 + ["slice", "step", "row", "expand", "pad", "add"]
+            ["reshape"] * 4 + ["slice", "step", "row", "expand", "pad", "add", "sum", "stack"]
         ):
             case "reshape":
                 flat = self.tensor(self.factors(math.prod(shape)), depth - 1)
@@ -126,6 +126,10 @@ class Program:
             case "expand":
                 narrow = self.tensor(self.narrowed(shape), depth - 1)
                 return f"np.broadcast_to({narrow}, {self.shape(shape)})"
+            case "sum":
+                return f"{source(size, self.random.choice(self.product))}.sum(axis={axis + 1})"
+            case "stack" if size == 2:
+                return f"np.stack([{source()}, {source()}], {axis})"
             case "pad":
                 before = self.random.randrange(size)
                 widths = ["(0, 0)"] * len(shape)

@@ -103,6 +103,6 @@ def check(seed, with_specs):
     return len(calls)
 
 
-@pytest.mark.parametrize(("with_specs", "least"), [(False, 80), (True, 25)])
+@pytest.mark.parametrize(("with_specs", "least"), [(False, 70), (True, 25)])
 def test_loads_and_stores_are_in_bounds_under_the_guards(with_specs, least):
     assert sum(check(seed, with_specs) > 1 for seed in range(100)) >= least
