@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from evt.frontend import advice
 from evt.frontend.decisions import describe
 from evt.frontend.sites import find_location
 from evt.ir.dims import Dim, Shape

@@ -56,10 +56,10 @@ def fix(sizes: Sizes, size: Dim, purpose: str) -> int:
 
 def describe(sizes: Sizes, shape: Shape) -> str:
     """A shape in the user's terms, such as `[m=128, 64]`."""
-    return format_shape(_describe_size(sizes, size) for size in sizes.shape(shape))
+    return format_shape(describe_size(sizes, size) for size in sizes.shape(shape))
 
 
-def _describe_size(sizes: Sizes, size: Dim) -> str:
+def describe_size(sizes: Sizes, size: Dim) -> str:
     example = sizes.example(size)
     if example is None:
         return str(size)

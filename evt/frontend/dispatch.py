@@ -5,11 +5,10 @@ They are keyed by name, so PyTorch is never imported.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from evt.frontend import composites, indexing, reductions, slicing, views
+from evt.frontend import advice, composites, indexing, reductions, slicing, views
 from evt.frontend import functions as fn
 from evt.frontend.composites import truth
 from evt.frontend.sites import find_location
@@ -192,7 +191,7 @@ METHODS = TORCH | _table(
         "where": lambda x, condition, other: fn.where(condition, x, other),
         "max": partial(composites.extreme_method, "max"),
         "min": partial(composites.extreme_method, "min"),
-        "view": views.reshape,
+        "view": views.view,
         "view_as reshape_as": lambda x, other: views.reshape(x, other.shape),
         "expand": views.expand,
         "expand_as": lambda x, other: views.expand(x, other.shape),
@@ -206,21 +205,6 @@ METHODS = TORCH | _table(
     }
 )
 
-_ADVICE = {
-    name: advice
-    for names, advice in {
-        "cat concat concatenate hstack vstack": "interleave with evt.stack, or return the parts",
-        "matmul dot linear mm bmm einsum": "only the first parameter can be a matrix product",
-        "item tolist numpy cpu": "a traced value has no data; return it from the function",
-        "arange": "evt.iota(x, dim) gives coordinates",
-        "scatter index_put index_copy": "return evt.scatter(values, indices)",
-        "index_select take": "write `table[indices]`",
-        "repeat tile repeat_interleave": "use `.expand`, and then `.flatten`",
-    }.items()
-    for name in names.split()
-}
-
-
 # With an underscore, these do not mean "write the result back": most change the tensor's shape.
 _NO_IN_PLACE = frozenset({"copy", "squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze"})
 
@@ -230,12 +214,7 @@ class UnknownMethodError(TraceError, AttributeError):
 
 
 def _explain_unknown(name: str, table: Table) -> str:
-    advice = _ADVICE.get(name.removesuffix("_"))
-    if advice is None:
-        advice = "write it in terms of evt's functions, or add it with evt.define_op"
-        for close in get_close_matches(name, table, 1, cutoff=0.85):
-            advice += f" (or did you mean `{close}`?)"
-    return f"evt cannot trace `{name}`; {advice}"
+    return f"evt cannot trace `{name}`; {advice.for_unknown_function(name, table)}"
 
 
 def _find(table: Table, name: str) -> tuple[Callable[..., Any] | None, bool]:

@@ -41,7 +41,7 @@ class Symbols:
             if not (self._take_example if is_example else self._take_spec)(name, size):
                 raise ShapeError(
                     f"cannot multiply {a.parameter.spec} by {b.parameter.spec}, which do not agree "
-                    f"on {name}: a is [m, k] and b is [k, n], so weights stored as [n, k] need `.T`"
+                    f"on {name}: {_product_rule(name, a.parameter.spec, b.parameter.spec)}"
                 )
         a_spec, b_spec = (
             replace(operand.parameter.spec, shape=tuple(map(_as_dim, names)))
@@ -100,6 +100,13 @@ class Symbols:
             name = f"{stem}{copy}{suffix}"
         self._taken.add(name)
         return name
+
+
+def _product_rule(name: str, a: Spec, b: Spec) -> str:
+    if name == "l":
+        return "their batches must be equally long, or one must have length 1"
+    would_fit = a.shape[-1] == b.shape[-1]
+    return "a is [m, k] and b is [k, n]" + ", so weights stored as [n, k] need `.T`" * would_fit
 
 
 def _as_dim(name: str) -> Dim:
