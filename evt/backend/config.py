@@ -88,6 +88,14 @@ def _checked(name: str, value: Any) -> Any:
     raise TargetError(f"config's {name} must be {wanted}, not {value!r}")
 
 
+class MisfitError(TargetError):
+    """A configuration breaks a rule of its kernel. After a colon, the rule says what to change."""
+
+    def __init__(self, config: Config, rule: str) -> None:
+        super().__init__(f"{config} does not work here: {rule}")
+        self.rule = rule
+
+
 def require(condition: object, config: Config, rule: str) -> None:
     if not condition:
-        raise TargetError(f"{config} does not work here: {rule}")
+        raise MisfitError(config, rule)

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from evt.backend.config import Config
+from evt.backend.config import Config, MisfitError
 from evt.backend.families import FAMILIES
 from evt.backend.families.family import Problem
 from evt.backend.workload import workload_of
 from evt.ir.errors import TargetError
 from evt.ir.graph import Graph
+from evt.ir.nodes import ReduceGroup
 from evt.ir.target import Target
+from evt.ir.tiling import least_subtile_columns
 
 # What is assumed of sizes that are not known yet.
 _USUAL_SIZES = {"l": 1, "m": 4096, "n": 4096, "k": 4096}
@@ -32,9 +34,30 @@ def rank_configs(
     candidates = [overrides] if overrides.tile else list(family.candidates(workload, problem))
     configs = list(filter(None, (_complete(graph, target, overrides, x) for x in candidates)))
     if not configs:
-        # Says why even the smallest cannot work.
-        family.complete(workload, overrides.over(candidates[-1]))
+        _refuse(graph, target, overrides, candidates)
     return sorted(dict.fromkeys(configs), key=lambda x: family.estimate(workload, x, problem))
+
+
+def _refuse(graph: Graph, target: Target, overrides: Config, candidates: list[Config]) -> None:
+    """Say why even the smallest cannot work, and blame only the fields that the user gave."""
+    width = least_subtile_columns(graph)
+    wide_enough = [x for x in candidates if x.tile and x.tile[1] % width == 0]
+    smallest = (wide_enough or candidates)[-1]
+    try:
+        FAMILIES[target.family].complete(workload_of(graph, target), overrides.over(smallest))
+    except MisfitError as error:
+        if overrides.given():
+            raise MisfitError(overrides, error.rule) from None
+        groups = (node for node, group in graph.find(ReduceGroup) if group.width == width)
+        group = next(groups, None)
+        advice = "reduce over shorter groups of columns" if group else "load and store fewer tiles"
+        if _complete(graph, target, Config(fast_accum=True), smallest):
+            advice += ", or give up some accuracy of FP8 sums with `fast_accum`"
+        raise TargetError(
+            f"no tile of {target.name} fits this function: even in the smallest that is wide "
+            f"enough, {error.rule.partition(':')[0]}; {advice}",
+            group.location if group else None,
+        ) from None
 
 
 @lru_cache(maxsize=4096)

@@ -45,6 +45,19 @@ def test_refuses(options, message):
         lower(plain, **options)
 
 
+def test_only_a_config_that_was_given_is_blamed():
+    def softmax(acc):
+        return acc.unflatten(-1, (-1, 256)).softmax(-1)
+
+    fp8 = {"a": "e4m3[m,k]", "b": "e4m3[n,k].T"}
+    with pytest.raises(TargetError, match=r"no tile of sm90.*shorter groups.*fast_accum") as caught:
+        lower(softmax, **fp8)
+    assert "softmax(-1)" in str(caught.value)
+    assert lower(softmax, **fp8, config={"fast_accum": True}).config.tile[1] == 256
+    with pytest.raises(TargetError, match=r"^Config\(stages=100\) does not work here"):
+        lower(plain, config={"stages": 100})
+
+
 def test_a_grouped_product_is_not_split_along_k():
     experts = evt.grouped(evt.spec("bf16[l,n,k].T"), evt.spec("i32[l]"))
     with pytest.raises(TargetError, match="grouped product cannot be split"):
