@@ -9,10 +9,16 @@ from typing import Any
 import evt
 
 
+def times(beta: Any, c: Any) -> Any:
+    """`beta * c`, but a factor of 0 ignores `c`, as in BLAS, so that it may hold anything."""
+    # A finite c stays in, since it is the gradient of a factor that is learnt and starts at 0.
+    return beta * evt.where((beta != 0) | (evt.abs(c * 1.0) < math.inf), c, 0)
+
+
 def affine(acc: Any, bias: Any, c: Any, alpha: Any, beta: Any) -> Any:
     z = acc if alpha is None else alpha * acc
     if c is not None:
-        z = z + (c if beta is None else beta * c)
+        z = z + (c if beta is None else times(beta, c))
     return z if bias is None else z + bias
 
 

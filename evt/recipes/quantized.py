@@ -4,8 +4,35 @@ from collections.abc import Callable
 from typing import Any
 
 import evt
+from evt.recipes.dense import times
 
 E4M3_MAX = 448.0
+
+
+def per_row(x: Any, acc: Any) -> Any:
+    """A factor of `a`. As a vector it has a value for each row, though NumPy would read columns."""
+    is_vector = getattr(x, "ndim", 0) == 1
+    return x[:, None] if is_vector and _runs_along(x.shape[0], acc, -2, -1) else x
+
+
+def per_column(x: Any, acc: Any) -> Any:
+    """A factor of `b`. As (n, 1), beside weights stored as (n, k), it has one for each column."""
+    is_upright = getattr(x, "ndim", 0) > 1 and _equals(x.shape[-1], 1)
+    return x.mT if is_upright and _runs_along(x.shape[-2], acc, -1, -2) else x
+
+
+def _runs_along(length: Any, acc: Any, own: int, other: int) -> bool:
+    """Whether it goes with its operand's own axis. One that fits only the other just broadcasts."""
+    if _equals(length, 1):
+        return False
+    return _equals(length, acc.shape[own]) or not _equals(length, acc.shape[other])
+
+
+def _equals(left: Any, right: Any) -> bool:
+    try:
+        return bool(left == right)
+    except evt.Error:  # Specs name them differently, and only a launch could tell.
+        return False
 
 
 @evt.epilogue
@@ -14,7 +41,7 @@ def scaled_mm(acc: Any, scale_a: Any, scale_b: Any, bias: Any = None) -> Any:
 
     Lowered for "f32[m|1,1]", "f32[n|1]" and "bf16[n] or 0", one kernel takes all eight forms.
     """
-    y = scale_a * (scale_b * acc)
+    y = per_row(scale_a, acc) * (per_column(scale_b, acc) * acc)
     return y if bias is None else y + bias
 
 
@@ -26,8 +53,9 @@ def scaled_mm_zero_point(
 
     `column_sums` is `b.sum(0)`. With no `zero_point`, it is taken as multiplied by one already.
     """
-    exact = acc - (column_sums if zero_point is None else zero_point * column_sums)
-    y = scale_a * (scale_b * exact)
+    sums = per_column(column_sums, acc)
+    exact = acc - (sums if zero_point is None else per_row(zero_point, acc) * sums)
+    y = per_row(scale_a, acc) * (per_column(scale_b, acc) * exact)
     return y if bias is None else y + bias
 
 
@@ -47,9 +75,9 @@ def scaled_mm_fp8(
 
     With `scale_aux`, the same two follow for the activation's input.
     """
-    pre = scale_a * scale_b * acc
+    pre = per_row(scale_a, acc) * per_column(scale_b, acc) * acc
     if c is not None:
-        pre = pre + scale_c * c
+        pre = pre + times(scale_c, c)
     if bias is not None:
         pre = pre + bias
     y = pre if activation is None else activation(pre)

@@ -43,6 +43,20 @@ def test_a_recipe_is_right_and_as_accurate_as_unfused(case, target):
     case.assert_as_accurate_as_unfused(run)
 
 
+def test_linear_ignores_c_where_beta_is_zero():
+    ones, c = full((8, 8), 1.0), full((8, 8), np.nan)
+    assert (evt.recipes.linear(ones, ones, c=c, beta=0.0) == 8).all()
+    assert evt.recipes.linear(ones, ones, c=c, beta=1.0).isnan().all()
+
+
+def test_rope_takes_a_table_in_halves():
+    x, weight, cos, sin = (torch.randint(-2, 3, (256, 64)).bfloat16().cuda() for _ in range(4))
+    halves = evt.recipes.rope(x, weight.T, torch.cat([cos, sin], -1), table_order="halves")
+    pairs = torch.view_as_complex((x.float() @ weight.float().T).view(256, 2, 64, 2))
+    turned = pairs * torch.complex(cos.float(), sin.float())[:, None]
+    assert torch.equal(halves, torch.view_as_real(turned).flatten(1).bfloat16())
+
+
 @with_kernel_of("cross_entropy")
 def test_cross_entropy_needs_under_5_percent_of_the_logits_memory(case, target):
     kernel, (m, vocabulary, k) = case.kernel(target), (2048, 128_256, 64)
