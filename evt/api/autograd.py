@@ -1,7 +1,7 @@
 """A call that `torch.autograd` records."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -39,20 +39,21 @@ class Autograd:
     def __init__(self, owner: Launchable) -> None:
         self._owner = owner
         self._derivatives: Memo[tuple[Trace, Target, Hashable], Derivative] = Memo(256)
-        self._known: Memo[Hashable, tuple[Derivative, Mapping[str, int]]] = Memo(4096)
+        self._known: Memo[Hashable, tuple[Derivative, Match]] = Memo(4096)
 
     def call(self, inputs: Inputs, out: Any) -> Any:
-        derivative, sizes = self.prepare(inputs, out)
+        derivative, match = self.prepare(inputs, out)
+        sizes = match.sizes
 
         def launch_own() -> list[Any]:
-            return flatten_results(self._owner._run(inputs, None)[0])[0]
+            return flatten_results(self._owner._run(inputs, None, match)[0])[0]
 
         runtime = Runtime(lambda dim: dim.evaluate(sizes), lambda kernel, given: kernel(*given))
         operands = [leaf.owner if isinstance(leaf, Tensor) else leaf for leaf in inputs.leaves]
         return derivative.trace.results.unflatten(record(derivative, runtime, launch_own, operands))
 
-    def prepare(self, inputs: Inputs, out: Any) -> tuple[Derivative, Mapping[str, int]]:
-        """A call's derivative and sizes. Raises if it has no gradient."""
+    def prepare(self, inputs: Inputs, out: Any) -> tuple[Derivative, Match]:
+        """A call's derivative, and the trace that it is of. Raises if it has no gradient."""
         _check_call(inputs, out)
         positions = (None, None, *range(len(inputs.arguments)))
         leaves = zip(positions, inputs.leaves, strict=True)
@@ -62,12 +63,13 @@ class Autograd:
         known = self._known.get(key)
         if known is not None and self._owner._is_current(known[0].trace):
             return known
-        (trace, _, sizes), target = self._match(inputs)
+        match, target = self._match(inputs)
+        trace = match.trace
         _check_function(trace)
         derivative = self._derivatives.obtain(
             (trace, target, wanted), lambda: Derivative(trace, target, wanted)
         )
-        return self._known.remember(key, (derivative, sizes))
+        return self._known.remember(key, (derivative, match))
 
     def _match(self, inputs: Inputs) -> tuple[Match, Target]:
         """The trace and the target of a call without gradients, which need not be built."""

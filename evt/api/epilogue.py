@@ -5,6 +5,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields
 from types import MethodType
 from typing import Any, cast, overload
 
@@ -20,12 +21,13 @@ from evt.frontend.call import Signature, flatten_out
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import check_guards
 from evt.ir.errors import ArgumentError, ShapeError
+from evt.ir.graph import Graph
 from evt.ir.spec import Spec
 from evt.ir.target import Target
 from evt.runtime import driver
 
 _DEFAULT_TARGET = "sm90"
-# Traces of one structure differ only where the function fixed a size, as `range(n)` does.
+# Traces of one structure differ by a size that the function fixed, or by what else it read.
 _MAX_TRACES = 32
 _METHODS = "_evt_methods"
 
@@ -117,15 +119,19 @@ class Epilogue(Launchable):
     def _matches(self, inputs: Inputs) -> Iterator[Match]:
         kinds = ((type(leaf), dtype_of(leaf), len(shape_of(leaf))) for leaf in inputs.leaves)
         key = inputs.structure, *kinds
-        traces = tuple(filter(self._is_current, self._traces.get(key, ())))
-        for trace in traces:
+        traces = self._traces.get(key, ())
+        for trace in filter(self._is_current, traces):
             try:
                 sizes = inputs.bind(trace.graph)
             except ShapeError:
                 continue
             yield Match(trace, trace.graph, sizes)
-        trace = self._trace(inputs)
-        self._traces.remember(key, (*traces, trace)[-_MAX_TRACES:])
+        new = self._trace(inputs)
+        # An old trace that proves to be still right keeps all that was made from it.
+        trace = next((old for old in traces if _is_same(old, new)), new)
+        trace.watch = new.watch
+        others = (old for old in traces if old is not trace)
+        self._traces.remember(key, (trace, *others)[:_MAX_TRACES])
         yield Match(trace, trace.graph, inputs.bind(trace.graph))
 
     def _program(self, match: Match, inputs: Inputs, out: Sequence[Leaf], device: int) -> Program:
@@ -144,6 +150,22 @@ class Epilogue(Launchable):
         if device is None:
             return get_target(_DEFAULT_TARGET)
         return target_for_capability(driver.compute_capability(device))
+
+
+def _is_same(first: Trace, second: Trace) -> bool:
+    is_alike = first.watch.switches_grad_mode == second.watch.switches_grad_mode
+    return is_alike and first.results == second.results and _key(first.graph) == _key(second.graph)
+
+
+def _key(graph: Graph) -> object:
+    """Graphs and nodes compare by identity, and this by what they say."""
+    places = {node: place for place, node in enumerate(graph.nodes)}
+    nodes = [
+        (x.action, [places[y] for y in x.operands], x.dtype, x.shape, x.name, x.location)
+        for x in graph.nodes
+    ]
+    rest = [getattr(graph, field.name) for field in fields(graph) if field.name != "roots"]
+    return nodes, [places[root] for root in graph.roots], rest
 
 
 def _first_device(inputs: Inputs) -> int | None:

@@ -127,7 +127,7 @@ class Launchable(ABC):
 
         inputs = self._inputs(*call[:4])
         returned, prepared = self._run(inputs, call[4])
-        if key is not None and prepared is not None:
+        if key is not None and prepared is not None and self._is_current(prepared.trace):
             trace, launch, _ = prepared
             is_current = partial(self._is_current, trace)
             new = make_shortcut(self._signature, call, inputs, launch, trace.results, is_current)
@@ -136,8 +136,13 @@ class Launchable(ABC):
                 self._shortcuts.remember(key, ((new, trace), *kept)[:_MAX_SHORTCUTS])
         return returned
 
-    def _run(self, inputs: Inputs, out: Any) -> tuple[Any, Prepared | None]:
-        """What the call returns, and the launch, if that was all that it did."""
+    def _run(
+        self, inputs: Inputs, out: Any, match: Match | None = None
+    ) -> tuple[Any, Prepared | None]:
+        """What the call returns, and the launch, if that was all that it did.
+
+        `match` is given if this call has already found it: the function must not run twice.
+        """
         leaves: Sequence[Any] = inputs.leaves
         if needs_gradient(leaves):
             return self._run_with_gradient(inputs, out), None
@@ -145,10 +150,13 @@ class Launchable(ABC):
         key = inputs.structure, facts(leaves), out is None
         prepared = self._prepared.get(key)
         given: Sequence[Any] = ()
-        if prepared is not None and self._is_current(prepared.trace):
+        if prepared is not None and (
+            self._is_current(prepared.trace) if match is None else prepared.trace is match.trace
+        ):
             given = flatten_out(out, prepared.trace.results)
         if prepared is None or facts(given) != prepared.out:
-            prepared = self._prepared.remember(key, self._prepare(inputs, out))
+            matches = self._matches(inputs) if match is None else [match]
+            prepared = self._prepared.remember(key, self._prepare(inputs, out, matches, prepared))
             given = flatten_out(out, prepared.trace.results)
         if needs_gradient(given):
             return self._run_with_gradient(inputs, out), None
@@ -163,15 +171,20 @@ class Launchable(ABC):
         _common_device(inputs.named())
         return self._autograd.call(inputs, out)
 
-    def _prepare(self, inputs: Inputs, out: Any) -> Prepared:
+    def _prepare(
+        self, inputs: Inputs, out: Any, matches: Iterable[Match], last: Prepared | None
+    ) -> Prepared:
+        """`last` is for inputs with the same facts."""
         _refuse_specs(inputs.named())
         device = _common_device(inputs.named())
         if out is not None and isinstance(inputs.a, Tensor) and inputs.a.framework == "jax":
             raise ArgumentError("JAX arrays cannot be written to; drop `out=` and use the result")
         misfit: ShapeError | None = None
-        for match in self._matches(inputs):
+        for match in matches:
             results = match.trace.results
             given = flatten_out(out, results)
+            if last is not None and last.trace is match.trace and last.out == facts(given):
+                return last
             named = list(zip(results.paths, given, strict=True))
             _refuse_specs(named)
             _common_device([("a", inputs.a), *named])

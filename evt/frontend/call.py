@@ -1,6 +1,7 @@
 """Matches a call's arguments to the function's parameters, and its `out` to the results."""
 
 import inspect
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -109,11 +110,8 @@ class Signature:
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> dict[str, object]:
         """In the parameters' order. `inspect.Signature.bind` would take several microseconds."""
-        defaults, keyword_defaults = _defaults(self._definition)
-        if (
-            defaults is not self._defaults_source[0]
-            or keyword_defaults is not self._defaults_source[1]
-        ):
+        defaults, then = _defaults(self._definition), self._defaults_source
+        if len(defaults) != len(then) or not all(map(operator.is_, defaults, then)):
             self._read_parameters()
         arguments = self._defaults.copy()
         arguments.update(zip(self._positional, args, strict=False))
@@ -188,8 +186,9 @@ def _adapt_flat(args: Sequence[object]) -> tuple[list[Any], bool]:
     return [*adapted, *args[len(adapted) :]], False
 
 
-def _defaults(function: object) -> tuple[object, object]:
-    return getattr(function, "__defaults__", None), getattr(function, "__kwdefaults__", None)
+def _defaults(function: object) -> tuple[object, ...]:
+    by_keyword = getattr(function, "__kwdefaults__", None) or {}
+    return getattr(function, "__defaults__", None), *by_keyword, *by_keyword.values()
 
 
 def _callee(function: Any) -> Any:

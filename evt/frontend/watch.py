@@ -1,4 +1,4 @@
-"""Tells when something that a traced function read from outside has changed."""
+"""Tells when something that a traced function read from outside may have changed."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from evt.frontend.probes import Probe, find_probes
+from evt.frontend.probes import NEVER, Probe, Search
 from evt.frontend.recorder import Recorder
 
 
 class Watch:
     __slots__ = ("_probes", "switches_grad_mode")
 
-    def __init__(self) -> None:
-        self._probes: list[Probe] = []
+    def __init__(self, probes: Iterable[Probe] = ()) -> None:
+        self._probes = list(probes)
         self.switches_grad_mode = False  # As `torch.no_grad` does.
 
     def is_stale(self) -> bool:
+        """Always true of a function that used something that cannot be watched."""
         for read, then in self._probes:
             if (now := read()) is not then and not _is_same(now, then):
                 return True
@@ -43,14 +44,19 @@ def run(thunk: Callable[[], Any], function: object, constants: Iterable[object])
     watch = _active.get()
     if watch is None:
         return thunk()
-    recorder = Recorder()
+    roots = [function, *constants]
+    # What each piece of the user's code could read as it began.
+    before: list[Probe] = []
+    recorder: Recorder = Recorder(lambda: before.extend(Search(recorder, roots).probes))
     returned = recorder.run(thunk)
-    # Taken afterwards, so that what the function itself has changed does not count.
-    watch._probes += find_probes(recorder, [function, *constants])
+
+    after = Search(recorder, [*roots, *recorder.user_receivers.values()])
+    # A function that changes what it reads, as with `queue.pop()`, may do otherwise next time.
+    if not (recorder.is_complete and after.has_found_all_code) or Watch(before).is_stale():
+        watch._probes.append(NEVER)
+    watch._probes += after.doubts + after.probes
     files = (code.co_filename for code in recorder.library_code.values())
     watch.switches_grad_mode = any(file.endswith("grad_mode.py") for file in files)
-    if not recorder.is_complete:
-        watch._probes.append((lambda: False, True))  # Always stale.
     return returned
 
 

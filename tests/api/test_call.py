@@ -149,6 +149,29 @@ def test_a_changed_closure_traces_again_but_a_kernel_is_a_snapshot():
     assert same(kernel(a, b), 2 * a @ b)
 
 
+def test_what_cannot_be_watched_is_traced_once_a_call_and_built_once_a_value(device):
+    gains = iter([2.0, 2.0, 3.0, 2.0, 3.0, 4.0])
+    fused = evt.epilogue(lambda acc, bias: acc * next(gains) + bias * bias)
+    (a, b), bias = operands(), whole(16)
+    for gain in (2, 2, 3, 2):
+        assert same(fused(a, b, bias), gain * a @ b + bias * bias)
+    assert len(device.builds) == 2
+    for gain in (3, 4):
+        y = fused(a.requires_grad_(), b, bias)
+        assert same(y, gain * a @ b + bias * bias)
+        assert same(torch.autograd.grad(y.sum(), a)[0], gain * b.sum(1).expand(5, 8))
+
+
+def test_a_keyword_default_that_is_edited_in_place_is_read_again():
+    def scaled(acc, *, gain=2.0):
+        return acc * gain
+
+    fused, (a, b) = evt.epilogue(scaled), operands()
+    twice(lambda: fused(a, b))
+    scaled.__kwdefaults__["gain"] = 3.0
+    assert same(fused(a, b), 3 * a @ b)
+
+
 @dataclass
 class Quant:
     scale: object

@@ -1,4 +1,6 @@
 import cProfile
+import gc
+import os
 import sys
 from textwrap import dedent
 from types import ModuleType
@@ -10,7 +12,8 @@ from evt.frontend.constexpr import Constexpr
 from evt.frontend.watch import watching
 
 PRELUDE = """
-import collections, contextlib, contextvars, dataclasses, functools, os, threading
+import array, collections, contextlib, contextvars, dataclasses, datetime, enum, functools, io
+import itertools, math, os, pathlib, random, threading, time, weakref
 from types import SimpleNamespace
 import numpy as np
 
@@ -89,7 +92,25 @@ CHANGES = {
         "f = lambda acc: h(acc)",
         "change(2)",
     ),
-    "counter that is read": ("def f(acc):\n global X; X += 1; return X", "X = 9"),
+    "library's table": (
+        "h = functools.singledispatch(abs); f = lambda acc: h(acc); h(1)",
+        "h.register(int, round)",
+    ),
+    "class swapped": ("f = lambda acc: config.shared", "config.__class__ = type('C', (), {})"),
+    "property added": ("f = lambda acc: config.scale", "Config.scale = property(lambda _: 2)"),
+    "method hidden": ("f = lambda acc: config.method(acc)", "config.method = abs"),
+    "library's method hidden": (
+        "d = collections.UserDict(); f = lambda acc: d.get(1)",
+        "d.get = abs",
+    ),
+    "namespace": ("s = SimpleNamespace(x=1); f = lambda acc: repr(s)", "s.x = 2"),
+    "pattern": (
+        "Config.__match_args__ = ('scale',)\n"
+        "def f(acc):\n match config:\n  case Config(x): return x",
+        "config.scale = 2",
+    ),
+    "weak reference": ("r = weakref.ref(config); f = lambda acc: r().scale", "config.scale = 2"),
+    "large array's shape": ("a = np.ones(1 << 20); f = lambda acc: a.shape", "a.shape = 2, -1"),
 }
 
 
@@ -102,9 +123,50 @@ def test_a_change_is_noticed(program, change):
     assert watched.is_stale()
 
 
+UNWATCHABLE = {
+    "proxy": "p = weakref.proxy(config); f = lambda acc: p.scale",
+    "large array": "a = np.ones(1 << 20, 'f4'); f = lambda acc: a[5]",
+    "array of C": "a = array.array('f', [1]); f = lambda acc: a[0]",
+    "memory view": "a = memoryview(bytearray(1)); f = lambda acc: a[0]",
+    "dict's view": "v = {1: 2}.values(); f = lambda acc: sum(v)",
+    "iterator": "c = itertools.count(); f = lambda acc: next(c)",
+    "cache": "g = functools.cache(lambda: X); g(); f = lambda acc: g()",
+    "clock": "f = lambda acc: time.time()",
+    "clock in a partial": "g = functools.partial(time.time); f = lambda acc: g()",
+    "date": "f = lambda acc: datetime.date.today()",
+    "random": "f = lambda acc: random.uniform(0, 1)",
+    "NumPy's random": "f = lambda acc: np.random.default_rng().random()",
+    "NumPy's random by name": "from numpy.random import rand; f = lambda acc: rand()",
+    "file": "f = lambda acc: open(os.devnull).close()",
+    "path": "p = pathlib.Path(os.devnull); f = lambda acc: p.read_text()",
+    "thread": "def f(acc):\n t = threading.Thread(target=int); t.start(); t.join()",
+    "counter that is read": "def f(acc):\n global X; X += 1; return X",
+    "queue": "xs = [1, 2]; f = lambda acc: xs.pop()",
+    "helper's counter": "def g(c): c.step = c.step + 1\nf = lambda acc: g(config)",
+}
+
+
+@pytest.mark.parametrize("program", UNWATCHABLE.values(), ids=UNWATCHABLE)
+def test_what_cannot_be_watched_is_never_trusted(program):
+    assert watch(load(program)["f"]).is_stale()
+
+
+def test_a_value_that_is_made_on_first_use_is_trusted_from_the_second_trace_on():
+    function = load("d = {}; f = lambda acc: d.setdefault('x', X)")["f"]
+    assert watch(function).is_stale()
+    assert not watch(function).is_stale()
+
+
 @pytest.mark.parametrize(
     ("program", "change"),
     [
+        ("f = lambda acc: math.sqrt(np.prod([2, 3])) + np.tanh(np.finfo('f2').max)", "X = 2"),
+        ("f = lambda acc: print(f'{acc}'.upper(), sorted({1: 2}.items()))", "X = 2"),
+        ("E = enum.Enum('E', 'a b'); f = lambda acc: E.a.value + (E.b is E(1))", "X = 2"),
+        ("P = collections.namedtuple('P', 'x'); f = lambda acc: P(acc)._replace(x=1).x", "X = 2"),
+        ("D = dataclasses.make_dataclass('D', ['x']); f = lambda acc: D(acc).x", "X = 2"),
+        ("f = lambda acc: Config().double", "X = 2"),
+        ("a = np.ones(1 << 20); f = lambda acc: a.shape[0]", "a[0] = 2"),
         ("f = lambda acc: config.scale", "config.step += 1; X = 2; scale = 3"),
         ("f = lambda acc: getattr(config, 'scale', None)", "config.step += 1"),
         ("X = 1e3; f = lambda acc: X", "X = float('1e3')"),
@@ -205,6 +267,45 @@ def test_a_torch_module_is_watched_by_what_it_reads():
         assert watched.is_stale()
 
 
+@pytest.mark.parametrize(
+    ("program", "change"),
+    [
+        ("f = lambda acc: relu(one)", "relu.forward = abs"),
+        ("f = lambda acc: relu(one)", "relu.register_forward_hook(lambda *_: None)"),
+        ("f = lambda acc: relu(one)", "undo = nn.modules.module.register_module_forward_hook(max)"),
+        ("m = Act(); f = lambda acc: m(one)", "Act.forward = lambda self, x: x"),
+        ("m = nn.ParameterList([one]); f = lambda acc: m[0].item()", "m[0] = one + 1"),
+        ("m = nn.ParameterList([one]); f = lambda acc: sum(m)", "m.append(one)"),
+        ("m = nn.ParameterDict({'x': one}); f = lambda acc: list(m.values())", "m['x'] = one + 1"),
+        ("m = nn.ModuleDict({'x': relu}); f = lambda acc: m['x'](one)", "m['x'] = nn.Tanh()"),
+        ("m = nn.Linear(1, 1); f = lambda acc: list(m.parameters())", "m.bias.data += 1"),
+        ("m = nn.Linear(99, 99); f = lambda acc: m.weight.dtype", "m.half()"),
+        ("f = lambda acc: one.item()", "one.data += 1"),
+    ],
+)
+def test_a_change_to_pytorchs_objects_is_noticed(program, change):
+    pytest.importorskip("torch")
+    prelude = "import torch; from torch import nn; Act = type('Act', (nn.ReLU,), {})\n"
+    namespace = load(f"{prelude}relu, one = nn.ReLU(), torch.ones(())\n{program}")
+    watched = watch(namespace["f"])
+    assert not watched.is_stale()
+    exec(change, namespace)
+    is_stale = watched.is_stale()
+    if "undo" in namespace:
+        namespace["undo"].remove()
+    assert is_stale
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["large[0]", "torch.rand(())", "torch.is_grad_enabled()", "torch.ones(1).normal_()"],
+)
+def test_pytorchs_hidden_state_is_never_trusted(expression):
+    pytest.importorskip("torch")
+    program = f"import torch; large = torch.ones(1 << 20); f = lambda acc: {expression}"
+    assert watch(load(program)["f"]).is_stale()
+
+
 def test_a_debugger_and_a_profiler_keep_their_hooks():
     def debugger(frame, event, argument): ...
 
@@ -224,6 +325,18 @@ def test_a_debugger_and_a_profiler_keep_their_hooks():
     assert not watched.is_stale()
     namespace["X"] = 2
     assert watched.is_stale()
+
+
+def test_the_garbage_collector_is_not_taken_for_the_function():
+    def callback(phase, info):
+        os.getpid()
+
+    gc.callbacks.append(callback)
+    try:
+        watched = watch(lambda acc: [[] for _ in range(10_000)])
+    finally:
+        gc.callbacks.remove(callback)
+    assert not watched.is_stale() and gc.isenabled()
 
 
 def test_the_hook_is_removed_after_an_error():
