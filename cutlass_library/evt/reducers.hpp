@@ -84,11 +84,10 @@ struct LogSumExp {
   CUTLASS_DEVICE static float neutral() { return -kInf; }
 
   template <int kCount>
-  CUTLASS_DEVICE static State start(float const (&values)[kCount], int32_t const (&)[kCount]) {
-    float peak = -kLargest;
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kCount; ++i) peak = fmaxf(peak, values[i]);
-    peak = fminf(peak, kLargest);
+  CUTLASS_DEVICE static State start(float const (&values)[kCount],
+                                    int32_t const (&positions)[kCount]) {
+    // By Amax's instructions, so that one of the same values comes for free.
+    float const peak = fminf(fmaxf(Amax<float>::start(values, positions), -kLargest), kLargest);
     float sum = 0;
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < kCount; ++i) sum += fast::exp(values[i] - peak);
@@ -105,6 +104,14 @@ struct LogSumExp {
 
  private:
   static constexpr float kLargest = std::numeric_limits<float>::max();
+};
+
+// The log-sum-exp of the elements less the largest one, which is NaN if that is infinite.
+template <class T>
+struct ShiftedLogSumExp : LogSumExp<T> {
+  CUTLASS_DEVICE static float finish(typename LogSumExp<T>::State state) {
+    return state.sum > 0 && state.sum < kInf ? logf(state.sum) : kNaN;
+  }
 };
 
 // The lowest position among the largest values. NaN is the largest.

@@ -8,7 +8,7 @@ from evt.backend.stages import make_stages
 from evt.ir import nodes
 from evt.ir.graph import Graph, walk
 from evt.ir.nodes import Access, Node
-from evt.ir.reducers import ARGMAX, LOGSUMEXP
+from evt.ir.reducers import ARGMAX, LOGSUMEXP, SHIFTED_LOGSUMEXP
 from evt.ir.target import Target
 
 
@@ -30,7 +30,7 @@ def _instructions(node: Node) -> int:
                 return 8
             return int(access not in (Access.SCALAR, Access.ROW, Access.COLUMN))
         case nodes.Partial(_, reduction):
-            return 7 if reduction.reducer in (LOGSUMEXP, ARGMAX) else 3
+            return 7 if reduction.reducer in (LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX) else 3
         case nodes.ReduceGroup():
             return 1
     return 0

@@ -13,11 +13,10 @@ from evt.frontend.value import Value, ValueLike, apply_op, as_number, as_value, 
 from evt.ir.dtypes import Kind, as_dtype, boolean, f32
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.nodes import Cast
-from evt.ir.ops import OPS, Op, Typing
+from evt.ir.ops import DETACH, OPS
 
 # Up to this exponent, a power of a float is a few multiplications.
 _SMALL_EXPONENT = 8
-_DETACH = Op("detach", 1, Typing.FLOAT, np.positive, "{0}", cost=0, gradient=lambda *_: (None,))
 
 
 def only_defaults(function: str, **options: tuple[object, object]) -> None:
@@ -63,7 +62,23 @@ def divide(x: ValueLike, other: ValueLike, *, rounding_mode: str | None = None) 
 
 
 def addcmul(x: Value, tensor1: Value, tensor2: Value, *, value: ValueLike = 1) -> Value:
-    return add(x, as_value(tensor1) * tensor2, alpha=value)
+    first, second = as_value(tensor1), as_value(tensor2)
+    if as_number(value) != 1:
+        # In PyTorch's order, on which it depends whether the product overflows.
+        first = (_as_float(first) if second.dtype.kind is Kind.FLOAT else first) * value
+    return x + first * second
+
+
+def _as_float(x: ValueLike) -> Value:
+    x = as_value(x)
+    return x if x.dtype.kind is Kind.FLOAT else cast(x, f32)
+
+
+def lerp(x: ValueLike, end: ValueLike, weight: ValueLike) -> Value:
+    """From the nearer end, so that each end is met exactly however large the other is."""
+    weight = _as_float(weight)
+    is_near = abs(weight) < 0.5
+    return fn.where(is_near, x, end) + fn.where(is_near, weight, weight - 1) * (as_value(end) - x)
 
 
 def round_(x: Value, decimals: int = 0) -> Value:
@@ -93,7 +108,7 @@ def detach(x: Value) -> Value:
     """The same value, through which no gradient flows."""
     if x.dtype.kind is not Kind.FLOAT:
         return Value(x.node, view_of=x)
-    stopped = apply_op(_DETACH, x)
+    stopped = apply_op(DETACH, x)
     keeps_type = x.dtype is not f32 or isinstance(x.node.action, Cast)
     return Value((cast(stopped, x.dtype) if keeps_type else stopped).node, view_of=x)
 
@@ -141,9 +156,17 @@ def extreme_method(name: str, x: Value, *args: Any, **options: Any) -> Any:
     return extreme(name, x, *args, **options)
 
 
+def _peak_and_log_sum(x: Value, axis: int) -> tuple[Value, Value]:
+    """The log-sum-exp in two parts. Added up, a huge peak would swallow the other."""
+    x = _as_float(x)
+    peak = detach(reductions.amax(x, axis, True))
+    return peak, reductions.logsumexp(x - peak, axis, True)
+
+
 def log_softmax(x: Value, dim: int, dtype: object = None, *, _stacklevel: int = 0) -> Value:
     x = x if dtype is None else cast(x, as_dtype(dtype))
-    result = x - reductions.logsumexp(x, as_axis(dim, x.ndim), True)
+    peak, log_sum = _peak_and_log_sum(x, as_axis(dim, x.ndim))
+    result = x - peak - log_sum
     return result if dtype is None else cast(result, x.dtype)
 
 
@@ -187,7 +210,8 @@ def cross_entropy(
     target = as_value(target)
     chosen = indexing.gather(logits, 1, views.unsqueeze(target, 1))
     is_counted = target != ignore_index
-    losses = fn.where(is_counted, reductions.logsumexp(logits, 1) - views.squeeze(chosen, 1), 0.0)
+    peak, log_sum = _peak_and_log_sum(logits, 1)
+    losses = fn.where(is_counted, views.squeeze(peak - chosen + log_sum, 1), 0.0)
     if reduction == "none":
         return losses
     total = reductions.sum_(losses)

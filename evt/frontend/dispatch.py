@@ -132,7 +132,7 @@ TORCH = _SHARED | _table(
         "reciprocal": lambda x: 1 / x,
         "rsqrt": fn.rsqrt,
         "addcmul": composites.addcmul,
-        "lerp": lambda x, end, weight: x + (as_value(end) - x) * weight,
+        "lerp": composites.lerp,
         "clamp_min": lambda x, min: fn.maximum(x, min),
         "clamp_max": lambda x, max: fn.minimum(x, max),
         "masked_fill": lambda x, mask, value: fn.where(mask, value, x),

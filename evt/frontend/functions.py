@@ -87,11 +87,10 @@ def softplus(
 ) -> Value:
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is above `threshold`."""
     x = as_value(x)
-    if as_number(beta) == 1:
-        scaled, smooth = x, apply_op(OPS["softplus"], x)
-    else:
+    if as_number(beta) != 1:
+        # At any threshold, since the product may overflow where `x` does not.
         scaled = x * beta
-        smooth = apply_op(OPS["softplus"], scaled) / beta
-    if (as_number(threshold) or 0) >= _SOFTPLUS_THRESHOLD:
-        return smooth
-    return where(scaled > threshold, x, smooth)
+        return where(scaled > threshold, x, apply_op(OPS["softplus"], scaled) / beta)
+    smooth = apply_op(OPS["softplus"], x)
+    is_redundant = (as_number(threshold) or 0) >= _SOFTPLUS_THRESHOLD
+    return smooth if is_redundant else where(x > threshold, x, smooth)

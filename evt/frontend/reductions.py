@@ -4,13 +4,24 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from evt.frontend.size import as_axes, as_int, as_size, either
-from evt.frontend.value import Value, as_value, cast, new_value, operation
+from evt.frontend.value import Value, apply_op, as_value, cast, new_value, operation
 from evt.frontend.views import shape_of, with_shape
 from evt.ir.dims import ONE, volume
 from evt.ir.dtypes import Kind, as_dtype, f32
 from evt.ir.errors import ShapeError
-from evt.ir.nodes import Reduce
-from evt.ir.reducers import AMAX, AMIN, ARGMAX, LOGSUMEXP, PROD, SUM, Axes, Reducer
+from evt.ir.nodes import Pointwise, Reduce
+from evt.ir.ops import DETACH, OPS
+from evt.ir.reducers import (
+    AMAX,
+    AMIN,
+    ARGMAX,
+    LOGSUMEXP,
+    PROD,
+    SHIFTED_LOGSUMEXP,
+    SUM,
+    Axes,
+    Reducer,
+)
 
 
 class Extreme(NamedTuple):
@@ -29,6 +40,19 @@ def _mean(x: Value, axes: Axes) -> Value:
     # A sum of integers could wrap where their mean would not.
     total = _reduce(SUM, x if x.dtype.kind is Kind.FLOAT else cast(x, f32), axes)
     return total / as_size(volume(x.node.shape[axis] for axis in axes))
+
+
+def _logsumexp(x: Value, axes: Axes) -> Value:
+    """That of `x - amax(x)` takes one pass over `x`, so the peak need not feed back."""
+    if x.node.action == Pointwise(OPS["sub"]) and x.dtype.kind is Kind.FLOAT:
+        source, shift = x.node.operands
+        is_detached = shift.action == Pointwise(DETACH)
+        peak = shift.operands[0] if is_detached else shift
+        if peak.action == Reduce(AMAX, axes) and peak.operands == (source,):
+            result = _reduce(SHIFTED_LOGSUMEXP, Value(source), axes)
+            # What is added is zero, with the peak's gradient.
+            return result if is_detached else result + (apply_op(DETACH, Value(peak)) - Value(peak))
+    return _reduce(LOGSUMEXP, x, axes)
 
 
 def _argmin(x: Value, axes: Axes) -> Value:
@@ -76,7 +100,7 @@ sum_ = _plain(SUM, "The sum over `dim`.")
 prod = _plain(PROD, "The product over `dim`.")
 amax = _plain(AMAX, "The largest element along `dim`.")
 amin = _plain(AMIN, "The smallest element along `dim`.")
-logsumexp = _plain(LOGSUMEXP, "`log(sum(exp(x)))` over `dim`, without overflow.")
+logsumexp = _reduction("logsumexp", _logsumexp, "`log(sum(exp(x)))` over `dim`, without overflow.")
 argmax = _plain(ARGMAX, "The first position of the largest element along `dim`, as i64.")
 argmin = _reduction("argmin", _argmin, "The first position of the smallest element along `dim`.")
 mean = _reduction("mean", _mean, "The mean over `dim`.")

@@ -200,3 +200,6 @@ _ROWS = (
 )
 
 OPS = {op.name: replace(op, gradient=GRADIENTS.get(op.name)) for op in _ROWS}
+
+# The same value, through which no gradient flows.
+DETACH = Op("detach", 1, Typing.FLOAT, np.positive, "{0}", cost=0, gradient=lambda *_: (None,))

@@ -22,7 +22,7 @@ class Reducer:
     identity: float
 
     def operand_type(self, dtype: DType) -> DType:
-        if self is LOGSUMEXP:
+        if self in (LOGSUMEXP, SHIFTED_LOGSUMEXP):
             return f32
         return i32 if dtype is boolean else dtype.wide
 
@@ -55,6 +55,10 @@ def _logsumexp(values: Array, axes: Axes) -> Any:
     return shift + np.log(np.sum(np.exp(values - shift), axes, keepdims=True))
 
 
+def _shifted_logsumexp(values: Array, axes: Axes) -> Any:
+    return _logsumexp(values - AMAX.numpy(values, axes), axes)
+
+
 # The position of an element that takes no part in an argmax.
 NOWHERE = 2**31 - 1
 
@@ -76,4 +80,7 @@ PROD = Reducer("prod", lambda x, axes: np.prod(x, axes, keepdims=True), "evt::Pr
 AMAX = Reducer("amax", _extreme(np.max, -np.inf), "evt::Amax", -np.inf)
 AMIN = Reducer("amin", _extreme(np.min, np.inf), "evt::Amin", np.inf)
 LOGSUMEXP = Reducer("logsumexp", _logsumexp, "evt::LogSumExp", -np.inf)
+# Of `x - amax(x)`, where the largest element counts as a constant. The sum of the two is the
+# log-sum-exp, but in that sum a huge element leaves no digits for this part.
+SHIFTED_LOGSUMEXP = Reducer("log_sum", _shifted_logsumexp, "evt::ShiftedLogSumExp", -np.inf)
 ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf)

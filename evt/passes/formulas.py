@@ -8,7 +8,7 @@ from evt.ir.dtypes import boolean, f32, i32
 from evt.ir.errors import TraceError
 from evt.ir.nodes import Node
 from evt.ir.ops import OPS, Op
-from evt.ir.reducers import AMAX, AMIN, LOGSUMEXP, PROD, SUM, Reducer
+from evt.ir.reducers import AMAX, AMIN, LOGSUMEXP, PROD, SHIFTED_LOGSUMEXP, SUM, Reducer
 from evt.passes.elements import apply, constant
 from evt.passes.propagate import cast
 
@@ -41,6 +41,8 @@ def through_reduction(
     f, (g, y, x) = _OPS, map(_Formula, (cotangent, result, operand))
     if reducer is LOGSUMEXP:
         return _node(g * f.exp(x - y))
+    if reducer is SHIFTED_LOGSUMEXP:
+        return _node(g * f.exp(x - over(AMAX, x) - y))
     if reducer is PROD:
         # The product of the other elements, which a division cannot give for one that is zero.
         factor = f.where(x == 0, 1.0, x)

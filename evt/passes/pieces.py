@@ -15,10 +15,11 @@ from evt.ir.errors import FusionError
 from evt.ir.graph import Graph
 from evt.ir.index import Index
 from evt.ir.nodes import Node
-from evt.ir.reducers import AMAX, AMIN, ARGMAX, NOWHERE
+from evt.ir.ops import DETACH
+from evt.ir.reducers import AMAX, AMIN, ARGMAX, NOWHERE, SHIFTED_LOGSUMEXP
 from evt.ir.tiling import column_in_run, in_runs, varies_in_runs
 from evt.ir.views import Bound, View
-from evt.passes.elements import Elements, constant, element, select
+from evt.passes.elements import Elements, apply, constant, element, select
 from evt.passes.propagate import cast
 
 _WHOLE_PAIRS = "to take one column of each pair, the last pair has to be whole"
@@ -112,6 +113,9 @@ class Placer:
         view, shape = piece.view, node.operands[0].shape
         extents = tuple(shape[axis] for axis in action.axes)
         if volume(extents) == ONE:
+            if action.reducer is SHIFTED_LOGSUMEXP:
+                peak = element(node, nodes.Pointwise(DETACH), piece.value)
+                return replace(piece, value=apply("sub", piece.value, peak))
             return replace(piece, value=constant(0, i64)) if action.reducer is ARGMAX else piece
         reduced = View(view.axes, tuple(view.coordinates[axis] for axis in action.axes))
         kept = view.broadcasting(node.shape)

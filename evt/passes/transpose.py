@@ -17,7 +17,7 @@ from evt.ir.graph import Graph, Product
 from evt.ir.index import Index
 from evt.ir.nodes import Node
 from evt.ir.ops import OPS
-from evt.ir.reducers import AMAX, AMIN, SUM, Reducer
+from evt.ir.reducers import AMAX, AMIN, SHIFTED_LOGSUMEXP, SUM, Reducer
 from evt.ir.views import Bound, View
 from evt.passes.elements import Elements, apply, constant, select
 from evt.passes.formulas import Reduce, through_op, through_reduction
@@ -212,10 +212,15 @@ class Transposer:
             if action.reducer in (AMAX, AMIN) and action.domain is not None:
                 # Kept in memory, so that each stage compares the very same bits.
                 compared = _reduced(replace(action, axes=""), AMAX, operand)
-            value = through_reduction(
-                action.reducer, value, node, compared, partial(_reduced, action)
-            )
+            find = self._forward_reduction if action.reducer is SHIFTED_LOGSUMEXP else _reduced
+            value = through_reduction(action.reducer, value, node, compared, partial(find, action))
         self._send(operand, action.domain, total._replace(value=value))
+
+    def _forward_reduction(self, like: nodes.ReduceAxes, reducer: Reducer, value: Node) -> Node:
+        """The forward pass's own, if it has one: that is saved, and a new one takes another run."""
+        new = _reduced(like, reducer, value)
+        same = (x for x in self._graph.nodes if (x.action, x.operands) == (new.action, (value,)))
+        return next(same, new)
 
 
 def _all(conditions: Conditions) -> Node:

@@ -19,11 +19,14 @@ def cross_entropy(
     """
     if reduction not in ("mean", "sum", "none"):
         raise evt.Error(f'`reduction` is "mean", "sum" or "none", not {reduction!r}')
-    logits = acc if row_scale is None else acc * row_scale
-    log_sum = evt.logsumexp(logits, -1)
-    chosen = logits.gather(-1, labels[..., None])[..., 0]
+    logits = acc.float() if row_scale is None else acc * row_scale
+    # The log-sum-exp in two parts, since a huge peak would swallow the rest.
+    peak = logits.amax(-1, keepdim=True).detach()
+    rest = evt.logsumexp(logits - peak, -1, keepdim=True)
+    chosen = logits.gather(-1, labels[..., None])
     counts = labels != ignore_index
-    loss = evt.where(counts, log_sum - chosen, 0.0)
+    loss = evt.where(counts, (peak - chosen + rest)[..., 0], 0.0)
+    log_sum = evt.where(peak.isinf(), peak, peak + rest)[..., 0]
     if reduction == "none":
         return loss, log_sum
     return loss.sum() if reduction == "sum" else loss.sum() / counts.sum(), log_sum

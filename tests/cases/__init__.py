@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.cases import nodes, types, views
+from tests.cases import edges, nodes, types, views
 
-CASES = {case.name: case for module in (nodes, types, views) for case in module.CASES}
+CASES = {case.name: case for module in (nodes, types, views, edges) for case in module.CASES}
 
 
 def on_targets(cases, *targets):

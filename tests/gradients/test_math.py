@@ -79,6 +79,7 @@ CASES = {
     "ties": (lambda acc: (acc.relu().amax(-1), acc.amin(0, keepdim=True), acc.abs().amax()),),
     "products": (lambda acc: (acc.prod(0), (1 + acc / 8).prod(-1)),),
     "cross_entropy": (lambda acc, b, y: F.cross_entropy(acc + b, y), normal(N), LABELS),
+    "shifted": (lambda acc: (acc - acc.amax(-1, keepdim=True)).logsumexp(-1),),
     "z_loss": (lambda acc: torch.logsumexp(acc, -1) ** 2,),
     "residual_rms": (residual_rms, normal(M, N), normal(N)),
     "shares": (shares, normal(M)),
@@ -113,6 +114,21 @@ def test_against_eager(device, name, target):
     compare(fuse(function, target=target), function, a, b, *arguments)
     for plan, _ in device.builds:
         assert plan.target.family == target and plan.interface.name in render(plan).source
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        F.cross_entropy,
+        lambda x, _: x.unflatten(-1, (-1, 8)).softmax(-1),
+        lambda x, _: x[..., None].log_softmax(-1),
+    ],
+)
+def test_rows_of_huge_ties(function):
+    def masked(acc, labels):
+        return function(acc - acc.detach() - 1e9, labels)
+
+    compare(fuse(masked), masked, quarters(M, K), quarters(K, N), LABELS)
 
 
 def test_every_op():
