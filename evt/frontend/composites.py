@@ -120,6 +120,11 @@ def full_like(x: Value, fill_value: ValueLike, dtype: object = None) -> Value:
     return fn.where(True, cast(as_value(fill_value), x.dtype), x)
 
 
+def masked_fill(x: ValueLike, mask: ValueLike, value: ValueLike) -> Value:
+    x, fill = as_value(x), as_value(value)
+    return fn.where(mask, cast(fill, x.dtype.wide) if fill.dtype.kind > x.dtype.kind else fill, x)
+
+
 def size(x: Value, dim: int | None = None) -> Any:
     shape = x.final_node.shape
     return tuple(map(as_size, shape)) if dim is None else as_size(shape[as_axis(dim, len(shape))])

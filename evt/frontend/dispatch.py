@@ -135,7 +135,7 @@ TORCH = _SHARED | _table(
         "lerp": composites.lerp,
         "clamp_min": lambda x, min: fn.maximum(x, min),
         "clamp_max": lambda x, max: fn.minimum(x, max),
-        "masked_fill": lambda x, mask, value: fn.where(mask, value, x),
+        "masked_fill": composites.masked_fill,
         "relu": fn.relu,
         "relu6": lambda x: fn.clamp(x, 0, 6),
         "leaky_relu": fn.leaky_relu,

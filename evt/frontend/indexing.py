@@ -3,12 +3,13 @@
 from typing import Any
 
 from evt.frontend.decisions import assume_at_least, describe
-from evt.frontend.size import as_axis, as_dim, either
+from evt.frontend.integers import check_positions, stored_as_i32
+from evt.frontend.size import as_axis, as_dim, as_size, either
 from evt.frontend.slicing import select, slice_axis
 from evt.frontend.value import Value, apply_op, as_value, new_value, operation
 from evt.frontend.views import movedim, shape_of, unify_shapes, unsqueeze
 from evt.ir.dims import ONE, ZERO, volume
-from evt.ir.dtypes import Kind, i32
+from evt.ir.dtypes import Kind, boolean, i32
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.nodes import Gather, GroupOf, Iota, Scatter
 from evt.ir.ops import OPS
@@ -83,9 +84,16 @@ def gather_rows(table: Value, indices: Value) -> Value:
 
 
 def take_along_dim(x: Value, indices: Value, dim: Any = None, *, axis: Any = None) -> Value:
-    """One element of each row, as a sum. An index out of range selects nothing, which is zero."""
+    """A negative index counts from the end."""
     x, indices = as_value(x), _as_indices(indices)
-    sizes, axis = x.builder.sizes, as_axis(either(dim, axis), x.ndim)
+    axis = as_axis(either(dim, axis), x.ndim)
+    from_end = indices + as_size(x.node.shape[axis])
+    return _take_one(x, apply_op(OPS["where"], indices < 0, from_end, indices), axis)
+
+
+def _take_one(x: Value, indices: Value, axis: int) -> Value:
+    """One element of each row, as a sum. An index out of range selects nothing, which is zero."""
+    sizes = x.builder.sizes
     count = indices.node.shape[axis] if indices.ndim == x.ndim else ZERO
     if sizes.example(count) != 1 or not sizes.unify(count, ONE):
         raise ShapeError(
@@ -94,11 +102,15 @@ def take_along_dim(x: Value, indices: Value, dim: Any = None, *, axis: Any = Non
             f"{describe(sizes, indices.node.shape)}; `table[indices]` gathers whole rows"
         )
     chosen = apply_op(OPS["where"], iota(x, axis) == indices, x, 0)
-    return chosen.sum(axis, keepdim=True)  # type: ignore[no-any-return]
+    # A sum of one integer needs no wider type.
+    dtype = None if x.dtype.kind is Kind.FLOAT else chosen.dtype
+    taken: Value = chosen.sum(axis, keepdim=True, dtype=dtype)
+    return stored_as_i32(taken, boolean) if x.dtype is boolean else taken
 
 
 def gather(x: Value, dim: int, index: Value) -> Value:
-    result = take_along_dim(x, index, dim)
+    x, index = as_value(x), _as_indices(index)
+    result = _take_one(x, index, as_axis(dim, x.ndim))
     # Unlike take_along_dim, PyTorch's gather does not broadcast.
     if not unify_shapes(result.node.shape, index.node.shape):
         raise ShapeError("gather needs one index for each row; take_along_dim broadcasts them")
@@ -110,6 +122,7 @@ def iota(x: Value, dim: int | None = None, *, axis: int | None = None) -> Value:
     """Each element's coordinate along an axis of `x`, as i32. It broadcasts against `x`."""
     shape = shape_of(as_value(x))
     chosen = as_axis(either(dim, axis), len(shape))
+    check_positions(shape[chosen])
     line = tuple(size if axis == chosen else ONE for axis, size in enumerate(shape))
     return new_value(Iota(chosen), [], i32, line)
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from evt.frontend.value import Value
 from evt.ir import nodes
-from evt.ir.dtypes import DType, Kind
+from evt.ir.dtypes import DType, Kind, i32
 from evt.ir.errors import TraceError
 from evt.ir.graph import tile_values, walk
 from evt.ir.nodes import Node
+from evt.ir.ops import STORE_AS_I32
 
 # These move the elements of their first operand, and do not compute.
 _MOVES = (
@@ -45,11 +46,13 @@ def returned_nodes(leaves: Sequence[tuple[str, object]]) -> list[Node]:
 
 def make_outputs(returned: Sequence[Node], out_dtype: DType) -> tuple[Node, ...]:
     """One `Output` for each result, after a cast to `out_dtype` where nothing chose a type."""
-    typed = _with_own_type(returned)
+    typed, small = _with_own_type(returned), _stored_as_i32(returned)
     outputs = []
     for position, node in enumerate(returned):
         if node.dtype.kind is Kind.FLOAT and node not in typed and node.dtype is not out_dtype:
             node = _cast(node, out_dtype)
+        elif node in small:
+            node = _cast(node, i32)
         outputs.append(_wrap(nodes.Output(position), node, node.dtype))
     return tuple(outputs)
 
@@ -76,14 +79,23 @@ def _with_own_type(roots: Sequence[Node]) -> set[Node]:
             isinstance(action, nodes.Reduce) or not reduced.isdisjoint(operands)
         ):
             reduced.add(node)
-        if (
-            node in reduced
-            or isinstance(action, nodes.Cast)
-            or (isinstance(action, _MOVES) and operands[0] in typed)
-            or (isinstance(action, nodes.Stack) and typed.issuperset(operands))
-        ):
+        if node in reduced or isinstance(action, nodes.Cast) or _only_moves(node, typed):
             typed.add(node)
     return typed
+
+
+def _stored_as_i32(roots: Sequence[Node]) -> set[Node]:
+    small: set[Node] = set()
+    for node in walk(roots):
+        if node.action == nodes.Pointwise(STORE_AS_I32) or _only_moves(node, small):
+            small.add(node)
+    return small
+
+
+def _only_moves(node: Node, sources: set[Node]) -> bool:
+    if isinstance(node.action, nodes.Stack):
+        return sources.issuperset(node.operands)
+    return isinstance(node.action, _MOVES) and node.operands[0] in sources
 
 
 def name_results(

@@ -13,7 +13,7 @@ from evt.frontend.builder import Builder, current
 from evt.frontend.decisions import describe, fix
 from evt.frontend.sites import Site, find_location, find_site
 from evt.ir.dims import Shape
-from evt.ir.dtypes import DType, boolean, i32
+from evt.ir.dtypes import DType, Kind, boolean, i32, i64
 from evt.ir.errors import OTHER_TILE, Error, FusionError, Location, ShapeError, TraceError
 from evt.ir.graph import tile_values, walk
 from evt.ir.nodes import Action, Cast, Node, Pointwise, Scalar, Scatter
@@ -26,6 +26,8 @@ R = TypeVar("R")
 ValueLike: TypeAlias = "Value | bool | int | float | np.generic"
 
 _DLPACK_HOST = 1
+# The operations whose result may need more bits than their operands have.
+_GROWING = frozenset(OPS[name] for name in ("add", "sub", "mul", "neg", "abs", "floordiv"))
 
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
@@ -117,7 +119,7 @@ class Value:
     It has Python's operators, and the methods in `dispatch.METHODS`.
     """
 
-    __slots__ = ("_node", "_version", "builder", "is_number", "storage")
+    __slots__ = ("_node", "_version", "builder", "is_number", "is_widened", "storage")
 
     def __init__(
         self, node: Node, *, view_of: "Value | None" = None, is_number: bool = False
@@ -128,6 +130,8 @@ class Value:
         self._version = self.storage.version
         # It stands for a Python number, which `+=` replaces and does not change.
         self.is_number = is_number
+        # A number made of i32 ones, which is an i64 only because Python's integers do not wrap.
+        self.is_widened = False
 
     @property
     def final_node(self) -> Node:
@@ -205,7 +209,9 @@ class Value:
 
     @operation
     def __pos__(self) -> "Value":
-        return Value(self.node, is_number=self.is_number)
+        copy = Value(self.node, is_number=self.is_number)
+        copy.is_widened = self.is_widened
+        return copy
 
     __copy__ = __pos__
 
@@ -346,8 +352,12 @@ def apply_op(op: Op, *operands: ValueLike) -> Value:
     builder = current()
     values = [as_value(operand) for operand in operands]
     is_number = all(value.is_number for value in values)
-    if is_number and op.name == "add" and values[0].dtype is boolean:
-        values[0] = cast(values[0], i32)  # In Python, True + True is 2.
+    types = [i32 if value.is_widened else value.dtype for value in values]
+    if is_number and op is OPS["add"] and types[0] is boolean:
+        types[0] = i32  # In Python, True + True is 2.
+    is_narrow = op.result_type(types) is i32
+    if is_number and is_narrow and op in _GROWING:
+        values[0] = cast(values[0], i64)
     nodes = tuple(value.node for value in values)
     dtype = op.result_type([node.dtype for node in nodes])
     try:
@@ -356,7 +366,13 @@ def apply_op(op: Op, *operands: ValueLike) -> Value:
         if _meets_own_transpose(nodes, builder.sizes):
             raise FusionError(OTHER_TILE) from None
         raise
-    return Value(builder.add(Pointwise(op), nodes, dtype, shape), is_number=is_number)
+    result = Value(builder.add(Pointwise(op), nodes, dtype, shape), is_number=is_number)
+    if is_narrow and dtype is i64:
+        result.is_widened = is_number
+        # As in PyTorch, a number does not change the type of an integer tensor.
+        if not is_number and any(x.dtype.kind is Kind.INTEGER and not x.is_number for x in values):
+            return cast(result, i32)
+    return result
 
 
 def _meets_own_transpose(operands: Sequence[Node], sizes: Sizes) -> bool:

@@ -203,3 +203,5 @@ OPS = {op.name: replace(op, gradient=GRADIENTS.get(op.name)) for op in _ROWS}
 
 # The same value, through which no gradient flows.
 DETACH = Op("detach", 1, Typing.FLOAT, np.positive, "{0}", cost=0, gradient=lambda *_: (None,))
+# The same value, which is known to fit i32. A result that is just this gets that type.
+STORE_AS_I32 = Op("store_as_i32", 1, Typing.COMMON, lambda x: x, "{0}", cost=0)

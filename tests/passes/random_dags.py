@@ -59,10 +59,7 @@ def _convert(x, name):
 
 
 def _reduce(x, name, axis):
-    x = _number(*_promote(x))
-    return getattr(np, name)(x, axis, keepdims=True).astype(
-        np.int64 if name == "argmax" else x.dtype
-    )
+    return getattr(np, name)(*_promote(x), axis, keepdims=True)
 
 
 NUMPY = {"apply": _apply, "convert": _convert, "reduce": _reduce}

@@ -18,6 +18,8 @@ def check(seed):
     for results in (function.reference(*operands), kernel.reference(*operands)):
         for name, actual in zip(program.results, results, strict=True):
             expected = program.arguments.get(name, program.values[name])
+            if actual.dtype == np.int32 and expected.dtype in (np.int64, np.bool_):
+                actual = actual.astype(expected.dtype)  # A reduction that is known to fit.
             if actual.dtype != expected.dtype:  # A float tile with no cast is stored as out_dtype.
                 assert actual.dtype == np.float32 and expected.dtype.kind not in "biu", str(program)
             np.testing.assert_array_equal(actual, expected.astype(actual.dtype), str(program))
