@@ -7,11 +7,12 @@ import torch
 
 # Inputs rotate among enough copies to fill this, so that no contender is timed on a warm L2.
 ROTATED_BYTES = 128 << 20
+MAX_COPIES = 16
 _GRAPH_SECONDS = 0.004
 
 
 def copies_needed(tensors: Sequence[torch.Tensor]) -> int:
-    return min(-(-ROTATED_BYTES // sum(tensor.nbytes for tensor in tensors)), 16)
+    return min(-(-ROTATED_BYTES // sum(tensor.nbytes for tensor in tensors)), MAX_COPIES)
 
 
 def compare(

@@ -29,17 +29,22 @@ MODELS = (
 SEQUENCE, HEAD, EXPERTS = 2048, 128, 8
 
 
-def drawn_shapes(seed: int, count: int = 20) -> tuple[Shape, ...]:
-    """As a server meets them: models' widths, and any m from 1 to 16,384, evenly in its logarithm.
+def drawn_shapes(seed: int | str, count: int) -> tuple[Shape, ...]:
+    """Each size is even in its logarithm, and n and k are multiples of 64, as models' widths are.
 
-    They judge the cost model, so whoever fits it to them has to draw others.
+    Those of `WORKLOADS` judge the cost model, so whoever fits it to them has to draw others.
     """
     draw = Random(seed)
-    widths = 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 6144, 7168, 8192, 8960, 11008, 12288
-    return tuple(
-        (int(2 ** (14 * (i + draw.random()) / count)), draw.choice(widths), draw.choice(widths))
-        for i in range(count)
-    )
+
+    def size(least: int, most: int, unit: int) -> int:
+        return round(least * (most / least) ** draw.random() / unit) * unit
+
+    shapes: list[Shape] = []
+    while len(shapes) < count:
+        m, n, k = size(1, 65536, 1), size(256, 32768, 64), size(128, 16384, 64)
+        if m * n * k <= 1 << 39:
+            shapes.append((m, n, k))
+    return tuple(sorted(shapes))
 
 
 def random(*shape: int, dtype: torch.dtype = torch.bfloat16, scale: float = 1) -> torch.Tensor:
@@ -157,7 +162,7 @@ WORKLOADS = {
         with_bias,
         None,
         {"cuBLASLt": cublaslt_gelu},
-        shapes=drawn_shapes(seed=2712),
+        shapes=drawn_shapes(seed=2712, count=100),
     ),
     "linear_gelu_aux": Workload(
         "bias + erf GELU, input stored too", erf_gelu_aux, with_bias, unfused_gelu_aux

@@ -6,9 +6,9 @@
 namespace evt {
 
 // The outputs of a functor that has several, for each element of a fragment.
-template <class Outputs, int kSize>
+template <class Outputs, class Tiling>
 struct Each {
-  Outputs at[kSize];
+  Outputs at[Tiling::kRows * Tiling::kColumns];
 };
 
 // Applies a scalar functor. CUTLASS's compute nodes convert all inputs to one type and have one
@@ -18,34 +18,35 @@ struct Compute : Op {
   template <class Tiling, class... Inputs>
   CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
                                    Inputs const&... inputs) {
-    return apply<Tiling::kRows * Tiling::kColumns>(widen(inputs)...);
-  }
-
- private:
-  template <int kSize, class... Inputs>
-  CUTLASS_DEVICE static auto apply(Inputs const&... inputs) {
-    using Output = decltype(Functor{}(inputs[0]...));
+    using Output = decltype(Functor{}(widen(inputs, 0)...));
     if constexpr (std::is_class_v<Output>) {
-      Each<Output, kSize> outputs;
+      Each<Output, Tiling> outputs;
       CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < kSize; ++i) outputs.at[i] = Functor{}(inputs[i]...);
+      for (int i = 0; i < Tiling::kRows * Tiling::kColumns; ++i) {
+        outputs.at[i] = Functor{}(widen(inputs, i)...);
+      }
       return outputs;
     } else {
-      cutlass::Array<Wide<Output>, kSize> outputs;
-      CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < kSize; ++i) outputs[i] = Functor{}(inputs[i]...);
-      return outputs;
+      return make_fragment<Tiling>([&](int i) { return Functor{}(widen(inputs, i)...); });
     }
   }
 };
 
-// Converts to the type of D, which the root of a tree has to return.
+// Gives its input in the form in which the root of a tree has to return D.
 template <class Element>
 struct Convert : Op {
   template <class Tiling, class Input>
   CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
                                    Input const& input) {
-    return convert<Element>(input);
+    return Tiling::template as_d<Element>(input);
+  }
+};
+
+template <class Element>
+struct Zeros : Op {
+  template <class Tiling>
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&) {
+    return Fragment<Element, Tiling>{};
   }
 };
 
@@ -58,9 +59,7 @@ struct Value : Op {
 
   template <class Tiling>
   CUTLASS_DEVICE static auto visit(Arguments const& args, State<Tiling>&, Site const&) {
-    Fragment<T, Tiling> values;
-    values.fill(args.value);
-    return values;
+    return make_fragment<Tiling>([&](int) { return args.value; });
   }
 };
 
@@ -90,30 +89,21 @@ struct Coordinate : Op {
 // The even (0) or the odd (1) column of each pair.
 template <int kParity>
 struct Pick : Op {
-  template <class Tiling, class T, int kSize>
+  template <class Tiling, class Input>
   CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
-                                   cutlass::Array<T, kSize> const& input) {
+                                   Input const& input) {
     static_assert(Tiling::kRun % 2 == 0, "a thread must hold both columns of a pair");
-    auto const values = widen(input);
-    auto picked = values;
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kSize; ++i) picked[i] = values[i / 2 * 2 + kParity];
-    return picked;
+    return make_fragment<Tiling>([&](int i) { return widen(input, i / 2 * 2 + kParity); });
   }
 };
 
 // The first input in even columns, and the second in odd ones.
 struct Interleave : Op {
-  template <class Tiling, class Even, class Odd, int kSize>
-  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
-                                   cutlass::Array<Even, kSize> const& even,
-                                   cutlass::Array<Odd, kSize> const& odd) {
+  template <class Tiling, class Even, class Odd>
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&, Even const& even,
+                                   Odd const& odd) {
     static_assert(Tiling::kRun % 2 == 0, "a thread must hold both columns of a pair");
-    auto both = widen(even);
-    auto const second = widen(odd);
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kSize; i += 2) both[i + 1] = second[i];
-    return both;
+    return make_fragment<Tiling>([&](int i) { return i % 2 ? widen(odd, i - 1) : widen(even, i); });
   }
 };
 

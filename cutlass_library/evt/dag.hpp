@@ -2,8 +2,6 @@
 // which convert every shared value to one type, each step keeps its own.
 #pragma once
 
-#include <cute/container/tuple.hpp>
-
 #include "compute.hpp"
 
 namespace evt {
@@ -19,12 +17,9 @@ CUTLASS_DEVICE auto const& nth(First const& first, Rest const&... rest) {
   }
 }
 
-template <class Outputs, class T, int kSize>
-CUTLASS_DEVICE auto member(Each<Outputs, kSize> const& outputs, T Outputs::*which) {
-  cutlass::Array<Wide<T>, kSize> values;
-  CUTLASS_PRAGMA_UNROLL
-  for (int i = 0; i < kSize; ++i) values[i] = outputs.at[i].*which;
-  return values;
+template <class Outputs, class Tiling, class T>
+CUTLASS_DEVICE auto member(Each<Outputs, Tiling> const& outputs, T Outputs::*which) {
+  return make_fragment<Tiling>([&](int i) { return outputs.at[i].*which; });
 }
 
 }  // namespace detail
@@ -42,17 +37,23 @@ struct From {
   }
 };
 
+template <int kIndex_, class Node_>
+struct StepAt {
+  static constexpr int kIndex = kIndex_;
+  using Node = Node_;
+};
+
 template <class Node_, class... Edges>
 struct Step {
   using Node = Node_;
 
   template <class Visit, class... Values>
   CUTLASS_DEVICE static auto run(Visit const& visit, Values const&... earlier) {
-    return visit(cute::Int<int(sizeof...(Values))>{}, Edges::select(earlier...)...);
+    return visit(StepAt<sizeof...(Values), Node>{}, Edges::select(earlier...)...);
   }
 };
 
-// Calls `visit(index, inputs...)` for each step in turn, and returns what the last one gave.
+// Calls `visit(StepAt{}, inputs...)` for each step in turn, and returns what the last one gave.
 template <class First, class... Rest, class Visit, class... Values>
 CUTLASS_DEVICE auto run_steps(Visit const& visit, Values const&... earlier) {
   auto const value = First::run(visit, earlier...);

@@ -1,11 +1,10 @@
 // The small kernels that follow the GEMM: they combine partial results, and do the math after that.
 #pragma once
 
-#include <tuple>
-
 #include "dag.hpp"
 #include "launch.hpp"
 #include "reduce.hpp"
+#include "tuple.hpp"
 
 namespace evt {
 
@@ -20,7 +19,7 @@ struct Finish : Op {
   CUTLASS_DEVICE static auto visit(Arguments const& partials, State<PointTiling>&,
                                    Site const& site) {
     // A finisher leaves each thread's own point in these, since only slice 0 may store.
-    int const row = site.band, column = site.tile_column;
+    int const row = site.row_band, column = site.column_band;
     int64_t const columns = kOverColumns ? partials.extents[2] : 1;
     int64_t const rows = kOverRows ? partials.extents[1] : 1;
     int64_t const count = (kOverL ? partials.extents[0] : 1) * rows * columns;
@@ -35,13 +34,17 @@ struct Finish : Op {
                              kOverColumns ? int(i - outer * columns) : column));
     }
 
-    __shared__ typename Reducer::State states[kFinishThreads];
+    // The slices within each warp, and then the warps.
+    constexpr int kWarps = kFinishThreads / 32;
+    __shared__ typename Reducer::State states[kWarps][32];
     int const thread = threadIdx.y * blockDim.x + threadIdx.x;
-    for (int half = blockDim.y / 2; half > 0; half /= 2) {
-      __syncthreads();
-      states[thread] = state;
-      __syncthreads();
-      if (threadIdx.y < half) state = Reducer::combine(state, states[thread + half * blockDim.x]);
+    state = detail::across_lanes<Reducer>(state, ~(blockDim.x - 1));
+    __syncthreads();  // An earlier step may still be reading.
+    states[thread / 32][thread % 32] = state;
+    __syncthreads();
+    CUTLASS_PRAGMA_UNROLL
+    for (int warp = 1; warp < kWarps; ++warp) {
+      state = Reducer::combine(state, states[warp][thread % 32]);
     }
     Fragment<decltype(Reducer::finish(state)), PointTiling> result;
     result[0] = Reducer::finish(state);
@@ -59,14 +62,15 @@ struct Domain {
 template <class Finisher>
 __global__ __launch_bounds__(kFinishThreads) void finish_kernel(
     __grid_constant__ typename Finisher::Arguments const args, Domain const domain) {
-  await_earlier_kernels();
+  // The next kernel need not wait for the GEMM to start: it cannot touch memory before this one ends.
+  admit_next_kernel();
   Finisher::run(args, domain);
 }
 
 // Runs steps whose nodes are ops, once for each point of a domain.
 template <class... Steps>
 struct Finisher {
-  using Arguments = cute::tuple<typename Steps::Node::Arguments...>;
+  using Arguments = Tuple<typename Steps::Node::Arguments...>;
 
   static Status launch(Arguments const& args, Domain domain, cudaStream_t stream) {
     if (domain.points() == 0) return kSuccess;
@@ -98,10 +102,11 @@ struct Finisher {
     bool const is_owner = point == wanted && threadIdx.y == 0;
     Site const site{l, is_owner ? row : kNowhere, column, 0, 0, true, true, row, column};
 
+    await_earlier_kernels();
     run_steps<Steps...>([&](auto step, auto const&... inputs) {
-      using Node = typename std::tuple_element_t<step, std::tuple<Steps...>>::Node;
+      using Node = typename decltype(step)::Node;
       typename Node::template State<PointTiling> state;
-      return Node::visit(cute::get<step>(args), state, site, inputs...);
+      return Node::visit(evt::get<decltype(step)::kIndex>(args), state, site, inputs...);
     });
   }
 };

@@ -3,22 +3,18 @@
 // An *op* is a node's logic. It sees a fragment, the values that one thread holds during one
 // visit, through a Tiling, which says where in the tile each of them lies:
 //
+//   Array<T, kSize>    what holds a fragment on its way from node to node
 //   kRows, kColumns    the fragment is a small matrix, with its element (r, c) at index(r, c)
 //   row_offset(r), column_offset(c)      that element's distance from the fragment's first
 //   kRun               this many of its columns in a row are neighbours, aligned to kRun
-//   kLanesPerRow       this many neighbouring lanes hold the neighbouring runs of a row
+//   kRowLanes          the bits in which the numbers of lanes that hold the same rows differ
 //   kRowSlots, kColumnSlots              how many sets of rows, or columns, are under way at once
+//   kRowBands, kColumnBands              how many partial results a tile leaves for a column, or a row
 //
 // `sm80::Node` and `sm90::Node` turn an op into a visitor node, and `Finisher` runs ops directly.
 #pragma once
 
-#include <cutlass/array.h>
-#include <cutlass/numeric_conversion.h>
-#include <cutlass/numeric_types.h>
-
-#include <type_traits>
-
-#include "math.hpp"
+#include "elements.hpp"
 
 namespace evt {
 
@@ -28,13 +24,26 @@ struct Site {
   int row_slot, column_slot;
   bool ends_rows;     // The thread sees no more of these rows in this tile,
   bool ends_columns;  // or of these columns.
-  int band;           // Numbers the sets of rows that one warp reduces together.
-  int tile_column;
+  // These number the sets of rows, and of columns, that one warp reduces together.
+  int row_band, column_band;
+};
+
+template <class T, int kSize>
+struct Array {
+  using Element = T;
+  static constexpr int kElements = kSize;
+
+  T values[kSize];
+
+  CUTLASS_DEVICE T& operator[](int i) { return values[i]; }
+  CUTLASS_DEVICE T const& operator[](int i) const { return values[i]; }
 };
 
 // One point for each thread.
 struct PointTiling {
-  static constexpr int kRows = 1, kColumns = 1, kRun = 1, kLanesPerRow = 1;
+  template <class T, int kSize>
+  using Array = evt::Array<T, kSize>;
+  static constexpr int kRows = 1, kColumns = 1, kRun = 1, kRowLanes = 0;
   static constexpr int kRowSlots = 1, kColumnSlots = 1;
   CUTLASS_HOST_DEVICE static constexpr int index(int, int) { return 0; }
   CUTLASS_HOST_DEVICE static constexpr int row_offset(int) { return 0; }
@@ -42,33 +51,22 @@ struct PointTiling {
 };
 
 template <class T, class Tiling>
-using Fragment = cutlass::Array<T, Tiling::kRows * Tiling::kColumns>;
+using Fragment = typename Tiling::template Array<T, Tiling::kRows * Tiling::kColumns>;
 
-// The type in which arithmetic on a T is done. Booleans travel between nodes as 0 and 1.
-template <class T>
-using Wide = std::conditional_t<std::is_integral_v<T>,
-                                std::conditional_t<sizeof(T) == 8, int64_t, int32_t>, float>;
-
-// Floats round to nearest even. Integers are already in range.
-template <class To, class From, int kSize>
-CUTLASS_DEVICE cutlass::Array<To, kSize> convert(cutlass::Array<From, kSize> const& values) {
-  if constexpr (std::is_same_v<To, From>) {
-    return values;
-  } else if constexpr (std::is_integral_v<To> || kSize == 1) {
-    cutlass::Array<To, kSize> converted;
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < kSize; ++i) converted[i] = To(From(values[i]));
-    return converted;
-  } else if constexpr (!std::is_same_v<To, float> && !std::is_same_v<From, float>) {
-    return convert<To>(convert<float>(values));
-  } else {
-    return cutlass::NumericArrayConverter<To, From, kSize>{}(values);
-  }
+// The fragment whose element i is `value(i)`.
+template <class Tiling, class Values>
+CUTLASS_DEVICE auto make_fragment(Values const& value) {
+  Fragment<Wide<decltype(value(0))>, Tiling> fragment;
+  CUTLASS_PRAGMA_UNROLL
+  for (int i = 0; i < Tiling::kRows * Tiling::kColumns; ++i) fragment[i] = value(i);
+  return fragment;
 }
 
-template <class T, int kSize>
-CUTLASS_DEVICE auto widen(cutlass::Array<T, kSize> const& values) {
-  return convert<Wide<T>>(values);
+// CUTLASS's own nodes give fragments of the tensor's type.
+template <class Input>
+CUTLASS_DEVICE auto widen(Input const& input, int i) {
+  using Element = typename Input::Element;
+  return Wide<Element>(Element(input[i]));
 }
 
 // The defaults for an op. It also has a static `visit(arguments, state, site, inputs...)`.

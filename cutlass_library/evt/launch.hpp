@@ -153,11 +153,17 @@ inline Status require_major(int lowest, int highest, char const* message) {
   return lowest <= major && major <= highest ? kSuccess : fail(kWrongDevice, message);
 }
 
-// Every kernel calls this before it touches memory. From SM90 on, it lets the next kernel be launched
-// while this one runs, and waits until the one before is complete and its writes are visible.
+// Every kernel calls this before it touches memory. From SM90 on, a kernel may be launched while the
+// one before still runs, and this waits until that is complete and its writes are visible.
 __device__ __forceinline__ void await_earlier_kernels() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once all blocks have called this, the next kernel may be launched.
+__device__ __forceinline__ void admit_next_kernel() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
@@ -165,7 +171,7 @@ __device__ __forceinline__ void await_earlier_kernels() {
 struct Grid {
   dim3 blocks, threads;
   size_t shared_bytes = 0;
-  dim3 cluster = dim3(1, 1, 1);
+  unsigned cluster = 1;  // Blocks, along x.
 };
 
 // A launch's configuration, with the attributes that it points to.
@@ -176,9 +182,9 @@ struct LaunchConfig : cudaLaunchConfig_t {
       : cudaLaunchConfig_t{grid.blocks, grid.threads, grid.shared_bytes, stream, attributes, 0} {}
   LaunchConfig(LaunchConfig const&) = delete;
 
-  void set_cluster(dim3 cluster) {
+  void set_cluster(unsigned blocks) {
     attributes[numAttrs].id = cudaLaunchAttributeClusterDimension;
-    attributes[numAttrs++].val.clusterDim = {cluster.x, cluster.y, cluster.z};
+    attributes[numAttrs++].val.clusterDim = {blocks, 1, 1};
   }
   void allow_early_launch() {
     attributes[numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -205,7 +211,7 @@ Status launch_kernel(void (*kernel)(Parameters...), Grid const& grid, cudaStream
   }));
 
   LaunchConfig config(grid, stream);
-  if (grid.cluster.x * grid.cluster.y > 1) config.set_cluster(grid.cluster);
+  if (grid.cluster > 1) config.set_cluster(grid.cluster);
   if (architecture >= 90) config.allow_early_launch();
   void* addresses[] = {const_cast<Parameters*>(&arguments)...};
   return check(cudaLaunchKernelExC(&config, reinterpret_cast<void const*>(kernel), addresses));

@@ -2,8 +2,6 @@
 // holds by shuffles, and every sum has one fixed order.
 #pragma once
 
-#include <cstring>
-
 #include "launch.hpp"
 #include "reducers.hpp"
 
@@ -11,12 +9,12 @@ namespace evt {
 
 // How many partial results a column has, and a row.
 template <class Tiling>
-int64_t bands(int64_t m) {
-  return ceil_div(m, Tiling::kTileRows) * Tiling::kBandsPerTile;
+int64_t row_bands(int64_t m) {
+  return ceil_div(m, Tiling::kTileRows) * Tiling::kRowBands;
 }
 template <class Tiling>
-int64_t tiles(int64_t n) {
-  return ceil_div(n, Tiling::kTileColumns);
+int64_t column_bands(int64_t n) {
+  return ceil_div(n, Tiling::kTileColumns) * Tiling::kColumnBands;
 }
 
 // Partial results in the workspace, over (l, rows, columns).
@@ -45,11 +43,12 @@ struct Partials {
 
 namespace detail {
 
-// Combines the states of the lanes whose numbers differ in the bits from kFirst up to kEnd.
-template <class Reducer, int kFirst, int kEnd>
-CUTLASS_DEVICE typename Reducer::State across_lanes(typename Reducer::State state) {
+// Combines the states of the lanes whose numbers differ only in the bits of `lanes`.
+template <class Reducer>
+CUTLASS_DEVICE typename Reducer::State across_lanes(typename Reducer::State state, int lanes) {
   CUTLASS_PRAGMA_UNROLL
-  for (int bit = kFirst; bit < kEnd; bit *= 2) {
+  for (int bit = 1; bit < 32; bit *= 2) {
+    if (!(lanes & bit)) continue;
     uint32_t words[sizeof(state) / 4];
     memcpy(words, &state, sizeof(state));
     CUTLASS_PRAGMA_UNROLL
@@ -69,7 +68,7 @@ CUTLASS_DEVICE typename Reducer::State in_thread(Index index, Counts counts, Inp
   int32_t positions[kCount];
   CUTLASS_PRAGMA_UNROLL
   for (int i = 0; i < kCount; ++i) {
-    values[i] = counts(i) ? input[index(i)] : Reducer::neutral();
+    values[i] = counts(i) ? widen(input, index(i)) : Reducer::neutral();
     positions[i] = counts(i) ? (0 + ... + input_positions[index(i)]) : kNowhere;
   }
   return Reducer::start(values, positions);
@@ -84,11 +83,11 @@ struct ReduceGroup : Op {
   CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
                                    Input const& input, Positions const&... positions) {
     constexpr int kRuns = kWidth > Tiling::kRun ? kWidth / Tiling::kRun : 1;
-    constexpr int kLanes = kRuns < Tiling::kLanesPerRow ? kRuns : Tiling::kLanesPerRow;
+    constexpr int kLanes = least(kRuns, Tiling::kRowLanes + 1);
     constexpr int kOwn = kWidth / kLanes;
     static_assert(Tiling::kColumns % kOwn == 0, "a group must lie in one subtile");
+    static_assert(!(Tiling::kRowLanes & (Tiling::kRowLanes + 1)), "a row needs neighbouring lanes");
 
-    auto const values = widen(input);
     Fragment<decltype(Reducer::finish({})), Tiling> output;
     CUTLASS_PRAGMA_UNROLL
     for (int r = 0; r < Tiling::kRows; ++r) {
@@ -96,8 +95,8 @@ struct ReduceGroup : Op {
       for (int c = 0; c < Tiling::kColumns; c += kOwn) {
         auto const index = [&](int i) { return Tiling::index(r, c + i); };
         auto const own = detail::in_thread<Reducer, kOwn>(
-            index, [](int) { return true; }, values, positions...);
-        auto const result = Reducer::finish(detail::across_lanes<Reducer, 1, kLanes>(own));
+            index, [](int) { return true; }, input, positions...);
+        auto const result = Reducer::finish(detail::across_lanes<Reducer>(own, kLanes - 1));
         CUTLASS_PRAGMA_UNROLL
         for (int i = 0; i < kOwn; ++i) output[index(i)] = result;
       }
@@ -107,7 +106,7 @@ struct ReduceGroup : Op {
 };
 
 // Reduces what a warp sees of a tile, and leaves that in the workspace for `Finish`. The rows of
-// the partials are bands if `kOverRows`, and their columns are tiles if `kOverColumns`.
+// the partials are bands if `kOverRows`, and so are their columns if `kOverColumns`.
 template <class Reducer, class Sizes, bool kOverRows, bool kOverColumns>
 struct Partial : Op {
   struct Arguments {
@@ -124,7 +123,7 @@ struct Partial : Op {
 
     CUTLASS_DEVICE State() {
       CUTLASS_PRAGMA_UNROLL
-      for (auto& state : running) state = empty_state<Reducer>();
+      for (int i = 0; i < (kOverColumns ? kRows : kColumns); ++i) running[i] = empty_state<Reducer>();
     }
   };
 
@@ -132,9 +131,9 @@ struct Partial : Op {
   CUTLASS_DEVICE static Input visit(Arguments const& args, State<Tiling>& state, Site const& site,
                                     Input const& input, Positions const&... positions) {
     if constexpr (kOverColumns) {
-      along_rows(args, state, site, widen(input), positions...);
+      along_rows(args, state, site, input, positions...);
     } else {
-      along_columns(args, state, site, widen(input), positions...);
+      along_columns(args, state, site, input, positions...);
     }
     return input;
   }
@@ -144,7 +143,7 @@ struct Partial : Op {
   CUTLASS_DEVICE static void along_rows(Arguments const& args, State<Tiling>& state,
                                         Site const& site, Inputs const&... inputs) {
     int const lane = threadIdx.x % 32, columns_left = args.sizes.columns - site.column;
-    bool const has_tile = site.tile_column < args.partials.extents[2];
+    bool const has_band = site.column_band < args.partials.extents[2];
     CUTLASS_PRAGMA_UNROLL
     for (int r = 0; r < Tiling::kRows; ++r) {
       int const row = site.row + Tiling::row_offset(r);
@@ -154,16 +153,16 @@ struct Partial : Op {
       auto& running = state.running[kOverRows ? 0 : site.row_slot * Tiling::kRows + r];
       if (!kOverRows || row < args.sizes.rows) running = Reducer::combine(running, own);
       if (!kOverRows && site.ends_rows) {
-        auto const total = flush<1, Tiling::kLanesPerRow>(running);
-        if (lane % Tiling::kLanesPerRow == 0 && has_tile && args.sizes.owns(site.l, row, 0)) {
-          args.partials.at(site.l, row, site.tile_column) = total;
+        auto const total = flush(running, Tiling::kRowLanes);
+        if (!(lane & Tiling::kRowLanes) && has_band && args.sizes.owns(site.l, row, 0)) {
+          args.partials.at(site.l, row, site.column_band) = total;
         }
       }
     }
     if (kOverRows && site.ends_rows && site.ends_columns) {
-      auto const total = flush<1, 32>(state.running[0]);
-      if (lane == 0 && has_tile && site.band < args.partials.extents[1]) {
-        args.partials.at(site.l, site.band, site.tile_column) = total;
+      auto const total = flush(state.running[0], 31);
+      if (lane == 0 && has_band && site.row_band < args.partials.extents[1]) {
+        args.partials.at(site.l, site.row_band, site.column_band) = total;
       }
     }
   }
@@ -182,10 +181,10 @@ struct Partial : Op {
         auto& running = state.running[site.column_slot * Tiling::kColumns + c];
         running = Reducer::combine(running, own);
         if (!site.ends_columns) continue;
-        auto const total = flush<Tiling::kLanesPerRow, 32>(running);
-        if (lane < Tiling::kLanesPerRow && column < args.sizes.columns &&
-            site.band < args.partials.extents[1]) {
-          args.partials.at(site.l, site.band, column) = total;
+        auto const total = flush(running, ~Tiling::kRowLanes);
+        if (!(lane & ~Tiling::kRowLanes) && column < args.sizes.columns &&
+            site.row_band < args.partials.extents[1]) {
+          args.partials.at(site.l, site.row_band, column) = total;
         }
       } else {
         CUTLASS_PRAGMA_UNROLL
@@ -199,9 +198,8 @@ struct Partial : Op {
     }
   }
 
-  template <int kFirst, int kEnd>
-  CUTLASS_DEVICE static auto flush(typename Reducer::State& running) {
-    auto const total = detail::across_lanes<Reducer, kFirst, kEnd>(running);
+  CUTLASS_DEVICE static auto flush(typename Reducer::State& running, int lanes) {
+    auto const total = detail::across_lanes<Reducer>(running, lanes);
     running = empty_state<Reducer>();
     return total;
   }

@@ -14,6 +14,12 @@ struct Piece {
   int start, count;
 };
 
+// What decides how far splitting pays.
+struct TileCost {
+  int step;  // About how many cycles one step takes.
+  int sums;  // How many a block hands over.
+};
+
 struct Shares {
   unsigned whole_tiles;
   int clusters;  // How many to launch.
@@ -24,20 +30,21 @@ struct Shares {
     return {tiles, tiles < unsigned(clusters) ? int(tiles) : clusters, depth};
   }
 
-  static Shares of(unsigned tiles, int clusters, int depth) {
+  static Shares of(unsigned tiles, int clusters, int depth, TileCost cost) {
     constexpr int kMaxDepth = 1 << 16;  // Keeps `boundary` within an int.
     int const left = int(tiles % clusters);
     if (left == 0 || depth > kMaxDepth) return none(tiles, clusters, depth);
 
-    // Times are in steps, as measured on an H100. A tile's owner adds its parts one after another.
-    constexpr int kPerPart = 4;
+    // Cycles, as measured on an H100: until a tile's owner has any sums, and to add those of a helper.
+    int const first = 2000, helper = cost.sums / 11 + 20;
     // Where tiles are not all cut at the same steps, a cluster both gives sums and adds some, and
     // no longer reads from L2 what the others do.
-    constexpr int kUneven = 12;
-    int best = depth, sharers = 0;
-    for (int parts = 2; (parts - 1) * left < clusters && kPerPart * parts < best; ++parts) {
+    int const uneven = cost.sums * 3 / 10 + 1000;
+    int best = depth * cost.step, sharers = 0;
+    for (int parts = 2; (parts - 1) * left < clusters && parts <= depth; ++parts) {
       int const count = parts * left < clusters ? parts * left : clusters;
-      int const time = left * depth / count + kPerPart * parts + (count % left ? kUneven : 0);
+      int const steps = (left * depth + count - 1) / count;
+      int const time = steps * cost.step + first + helper * (parts - 1) + (count % left ? uneven : 0);
       if (time < best) best = time, sharers = count;
     }
     if (sharers == 0) return none(tiles, clusters, depth);
@@ -46,7 +53,7 @@ struct Shares {
 
   // Where a sharer's steps start, among those of all shared tiles.
   CUTLASS_HOST_DEVICE int boundary(int sharer) const {
-    return shared_tiles * depth * sharer / sharers;
+    return unsigned(shared_tiles * depth * sharer) / sharers;
   }
 
   // What a cluster computes in a given round. It is done once `count` is not positive.
@@ -56,20 +63,18 @@ struct Shares {
     if (cluster >= sharers) return {0, 0, 0};
     // Of two pieces the later goes first: another cluster waits for it.
     int const begin = boundary(cluster), end = boundary(cluster + 1);
-    int const shared = (end - 1) / depth - int((tile - whole_tiles) / clusters);
+    int const shared = int(unsigned(end - 1) / depth) - int((tile - whole_tiles) / clusters);
     int const origin = shared * depth;
     int const start = begin > origin ? begin - origin : 0;
     return {whole_tiles + shared, start, (end < origin + depth ? end - origin : depth) - start};
   }
 
-  // The cluster with a tile's last step owns it, and adds the sums of those just before it.
-  // Calls `add(cluster)` for each of them, for an owner whose piece begins at step `start`.
-  template <class Add>
-  CUTLASS_HOST_DEVICE void for_helpers(int owner, int start, Add const& add) const {
-    if (start == 0) return;
-    int const origin = boundary(owner) - start;
-    CUTLASS_PRAGMA_NO_UNROLL
-    for (int cluster = owner; boundary(cluster) > origin;) add(--cluster);
+  // The cluster with a tile's last step owns it, and adds the sums of its helpers, which are the
+  // clusters just before it. This is how many there are, if the owner's piece begins at step `start`.
+  CUTLASS_HOST_DEVICE int helpers(int owner, int start) const {
+    if (start == 0) return 0;
+    unsigned const origin = boundary(owner) - start;
+    return owner - int(((origin + 1) * sharers - 1) / (shared_tiles * depth));
   }
 };
 

@@ -23,7 +23,7 @@ struct GroupedExtent : Extent {
     return group < 0 ? 0 : min(max(offsets[group], 0), rows);
   }
   CUTLASS_DEVICE bool owns(int group, int row, int column) const {
-    return row < (offsets ? end_of(group) : rows) && column < columns;
+    return (offsets ? end_of(group - 1) <= row && row < end_of(group) : row < rows) && column < columns;
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 
-#include "sm90_visitor.hpp"
+#include "sm90_collective.hpp"
 
 namespace evt::sm100 {
 
@@ -13,9 +13,9 @@ namespace builders = cutlass::epilogue::collective::detail;
 template <class MmaTile_, class EpilogueTile, class Accumulator_, class ElementC_, class StrideC_,
           class ElementD_>
 struct Tiling
-    : sm90::Subtiles<cute::Shape<cute::_128, decltype(cute::size<1>(MmaTile_{})),
-                                 decltype(cute::size<2>(MmaTile_{}))>,
-                     EpilogueTile, 128, /*kGrouped=*/false> {
+    : sm90::CollectiveTiling<cute::Shape<cute::_128, decltype(cute::size<1>(MmaTile_{})),
+                                         decltype(cute::size<2>(MmaTile_{}))>,
+                             EpilogueTile, 128> {
   using MmaTile = MmaTile_;
   using Accumulator = Accumulator_;
   using ElementC = ElementC_;
@@ -33,7 +33,8 @@ struct Tiling
 
   static constexpr int kLoadStages = Descriptor::StagesC, kStoreStages = Descriptor::StagesD;
   static constexpr int kRows = 1, kColumns = cute::size<1>(EpilogueTile{});
-  static constexpr int kRun = kColumns, kLanesPerRow = 1;
+  static constexpr int kRun = kColumns, kRowLanes = 0;
+  static constexpr bool kIsInMatrices = false;
   static_assert(std::is_same_v<typename Descriptor::AccLoadOp,
                                decltype(cute::TMEM::op_repeater<cute::SM100_TMEM_LOAD_32dp32b1x,
                                                                 kColumns * 32>())>,
@@ -53,5 +54,21 @@ struct Tiling
   template <class Element, class Stride>
   using StoreOp = typename builders::Sm100AuxStoreDescriptor<Descriptor, Stride, Element>::CopyOpR2S;
 };
+
+// CUTLASS's TMA nodes, with the stages, layouts and copy instructions that suit the tiling.
+template <class Tiling, class Element, class Stride>
+using AuxLoad =
+    sm90::fusion::Sm90AuxLoad<Tiling::kLoadStages, typename Tiling::EpilogueTile, Element, Stride,
+                              typename Tiling::template SmemAtom<Element, Stride>,
+                              typename Tiling::template LoadOp<Element, Stride>,
+                              16 / sizeof(Element), /*EnableNullptr=*/false>;
+
+template <class Tiling, class Element, class Stride>
+using AuxStore =
+    sm90::fusion::Sm90AuxStore<Tiling::kStoreStages, typename Tiling::EpilogueTile, Element,
+                               cutlass::FloatRoundStyle::round_to_nearest, Stride,
+                               typename Tiling::template SmemAtom<Element, Stride>,
+                               typename Tiling::template StoreOp<Element, Stride>,
+                               16 / sizeof(Element), /*EnableNullptr=*/false>;
 
 }  // namespace evt::sm100

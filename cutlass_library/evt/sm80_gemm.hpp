@@ -23,11 +23,10 @@ struct Matrix {
 template <class Kernel>
 __global__ __launch_bounds__(Kernel::kThreadCount, 1) void gemm_kernel(
     __grid_constant__ typename Kernel::Params const params) {
-#ifndef EVT_HOST_ONLY
   extern __shared__ __align__(1024) char shared_memory[];
   await_earlier_kernels();
+  admit_next_kernel();
   Kernel::invoke(params, *reinterpret_cast<typename Kernel::SharedStorage*>(shared_memory));
-#endif
 }
 
 template <class Tiling, class Tree, class A, class B, class Architecture, class Operator,

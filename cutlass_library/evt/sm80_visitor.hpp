@@ -26,13 +26,16 @@ struct Tiling {
   using ThreadMap =
       visitor::OutputTileThreadLayout<TileShape, WarpShape, cutlass::half_t, 8, kEpilogueStages>;
 
+  template <class T, int kSize>
+  using Array = cutlass::Array<T, kSize>;
+
   static constexpr bool kStreamK = kStreamK_;
   static constexpr int kTileRows = TileShape::kM, kTileColumns = TileShape::kN;
   static constexpr int kRows = 1, kColumns = 8, kRun = 8;
-  static constexpr int kLanesPerRow = ThreadMap::Base::Detail::kAccessWidth;
+  static constexpr int kRowLanes = ThreadMap::Base::Detail::kAccessWidth - 1;
   static constexpr int kRowSlots = 1, kColumnSlots = ThreadMap::Iterations::kColumn;
   static constexpr int kSteps = ThreadMap::Count::kTile, kWarps = ThreadMap::kThreads / 32;
-  static constexpr int kBandsPerTile = kWarps * (kStreamK ? kSteps : 1);
+  static constexpr int kRowBands = kWarps * (kStreamK ? kSteps : 1), kColumnBands = 1;
 
   CUTLASS_HOST_DEVICE static constexpr int index(int, int c) { return c; }
   CUTLASS_HOST_DEVICE static constexpr int row_offset(int) { return 0; }
@@ -77,7 +80,7 @@ struct Node {
       bool const ends_columns = row == Tiling::ThreadMap::Iterations::kRow - 1 &&
                                 (Tiling::kStreamK || step == Tiling::kSteps - 1);
       int const band =
-          tile.m() * Tiling::kBandsPerTile + (Tiling::kStreamK ? step * Tiling::kWarps : 0) + warp;
+          tile.m() * Tiling::kRowBands + (Tiling::kStreamK ? step * Tiling::kWarps : 0) + warp;
       Site const site{tile.k(), m, n, 0, column, ends_rows, ends_columns, band, tile.n()};
       return Op::visit(*params, state, site, inputs...);
     }
@@ -101,8 +104,8 @@ struct Dag : visitor::VisitorImpl2x<typename Steps::Node...> {
   struct Callbacks : Members {
     template <class Accumulators>
     CUTLASS_DEVICE auto visit(int step, int row, int column, int fragment, Accumulators const& acc) {
-      return run_steps<Steps...>([&](auto index, auto const&... inputs) {
-        return cute::get<index>(this->callbacks_tuple)
+      return run_steps<Steps...>([&](auto at, auto const&... inputs) {
+        return cute::get<decltype(at)::kIndex>(this->callbacks_tuple)
             .visit(step, row, column, fragment, acc, inputs...);
       });
     }

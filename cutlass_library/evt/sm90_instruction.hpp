@@ -1,107 +1,89 @@
-// The wgmma instruction that spans an SM90 tile's width.
+// wgmma, the instruction with which a warp group multiplies 64 rows of its left operand by up to 256
+// of its right one, 32 bytes deep. Both lie in shared memory, and the sums in registers.
 //
-// CuTe has those of 160 and 224 columns only among its extended shapes, whose headers make a build
-// three quarters longer. So these two are written out here, for 16-bit operands.
+// PTX lists every register, so no template can take the width. Parsing all widths for all types, as
+// CuTe does, is slow. A kernel therefore declares the one that it needs with `EVT_WGMMA`.
 #pragma once
 
-#include <cute/tensor.hpp>
+#include <cutlass/cutlass.h>
+
+#include <cstdint>
 
 namespace evt::sm90 {
 
-template <class Op_>
-struct StockInstruction {
-  using Op = Op_;
+// Comes before the first instruction of a batch.
+CUTLASS_DEVICE void open_batch() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-  // `a` and `b` hold a descriptor each. Without `adds`, the sums start from zero.
-  template <class A, class B, class Sums>
-  CUTLASS_DEVICE static void issue(A const& a, B const& b, Sums&& sums, bool adds) {
-    cute::MMA_Atom<Op> atom;
-    atom.accumulate_ = cute::GMMA::ScaleOut(adds);
-    atom.call(a, b, sums);
-  }
-};
+CUTLASS_DEVICE void commit_batch() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// clang-format off
-#define EVT_SUMS_0_TO_79 \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19," \
-  "%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39," \
-  "%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59," \
-  "%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
-#define EVT_SUMS_80_TO_111 \
-  "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99," \
-  "%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
-#define EVT_4(i) "+f"(sums(i)), "+f"(sums(i + 1)), "+f"(sums(i + 2)), "+f"(sums(i + 3))
-#define EVT_16(i) EVT_4(i), EVT_4(i + 4), EVT_4(i + 8), EVT_4(i + 12)
-#define EVT_80 EVT_16(0), EVT_16(16), EVT_16(32), EVT_16(48), EVT_16(64)
-#define EVT_INPUTS \
-  "l"(uint64_t(a(0))), "l"(uint64_t(b(0))), "r"(int(adds)), "n"(int(kMajorA)), "n"(int(kMajorB))
-#define EVT_WGMMA(types)                                                                      \
-  if constexpr (kColumns == 160) {                                                            \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %82, 0;"                                     \
-                 "wgmma.mma_async.sync.aligned.m64n160k16.f32." types                         \
-                 " {" EVT_SUMS_0_TO_79 "}, %80, %81, p, 1, 1, %83, %84; }"                    \
-                 : EVT_80 : EVT_INPUTS);                                                      \
-  } else {                                                                                    \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %114, 0;"                                    \
-                 "wgmma.mma_async.sync.aligned.m64n224k16.f32." types                         \
-                 " {" EVT_SUMS_0_TO_79 "," EVT_SUMS_80_TO_111 "}, %112, %113, p, 1, 1, %115, %116; }" \
-                 : EVT_80, EVT_16(80), EVT_16(96) : EVT_INPUTS);                              \
-  }
-// clang-format on
+// Until all but the last `kPending` batches are complete.
+template <int kPending>
+CUTLASS_DEVICE void await_batches() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
 
-template <class Element, int kColumns, cute::GMMA::Major kMajorA, cute::GMMA::Major kMajorB>
-struct OwnInstruction {
-  static_assert(sizeof(Element) == 2 && (kColumns == 160 || kColumns == 224));
-  using Op = OwnInstruction;
+// The compiler does not know that the instructions are asynchronous. It moves no use of the sums
+// past this.
+CUTLASS_DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+CUTLASS_DEVICE void pin(int32_t& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
-  template <class A, class B, class Sums>
-  CUTLASS_DEVICE static void issue(A const& a, B const& b, Sums&& sums, bool adds) {
-    if constexpr (std::is_same_v<Element, cutlass::half_t>) {
-      EVT_WGMMA("f16.f16")
-    } else {
-      EVT_WGMMA("bf16.bf16")
-    }
-  }
-};
-
-#undef EVT_WGMMA
-#undef EVT_INPUTS
-#undef EVT_80
-#undef EVT_16
-#undef EVT_4
-#undef EVT_SUMS_80_TO_111
-#undef EVT_SUMS_0_TO_79
-
-// A and B are the operands' loaders.
-template <class A, class B, class Sum, class TileShape>
-auto select_instruction() {
-  constexpr int kColumns = cute::size<1>(TileShape{});
-  if constexpr (kColumns == 160 || kColumns == 224) {
-    return OwnInstruction<typename A::Mma, kColumns, A::kMajor, B::kMajor>{};
-  } else {
-    return StockInstruction<decltype(cute::GMMA::ss_op_selector<typename A::Mma, typename B::Mma, Sum,
-                                                                TileShape, A::kMajor, B::kMajor>())>{};
-  }
+template <class T, int kCount>
+CUTLASS_DEVICE void pin(T (&sums)[kCount]) {
+  CUTLASS_PRAGMA_UNROLL
+  for (T& sum : sums) pin(sum);
 }
 
 }  // namespace evt::sm90
 
-namespace cute {
+// Declares `struct Name`. `types` is the opcode's end, as in "k16.f32.bf16.bf16", and `flags` are the
+// immediate operands that these types take. Without `adds`, the sums start from zero.
+// The other operands pose as outputs, so that they have the same numbers at every width.
+#define EVT_WGMMA(Name, Sum_, width, types, flags)                                               \
+  struct Name {                                                                                  \
+    using Sum = Sum_;                                                                            \
+    CUTLASS_DEVICE static void issue(Sum (&x)[width / 2], uint64_t left, uint64_t right, int adds) { \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                       \
+                   "  wgmma.mma_async.sync.aligned.m64n" #width types                            \
+                   "  {%3, %4, %5, %6" EVT_SUMS_##width(EVT_NUMBERS) "}, %0, %1, p" flags "; }"  \
+                   : "+l"(left), "+l"(right),                                                    \
+                     "+r"(adds) EVT_BIND_##Sum_(0) EVT_SUMS_##width(EVT_BIND_##Sum_));           \
+    }                                                                                            \
+  }
 
-// The layouts, from which CUTLASS derives those of the descriptors and the accumulators.
-template <class Element, int kColumns, GMMA::Major kMajorA, GMMA::Major kMajorB>
-struct MMA_Traits<evt::sm90::OwnInstruction<Element, kColumns, kMajorA, kMajorB>> {
-  using ValTypeA = Element;
-  using ValTypeB = Element;
-  using ValTypeC = float;
-  using ValTypeD = float;
-  using FrgTypeA = GMMA::smem_desc<kMajorA>;
-  using FrgTypeB = GMMA::smem_desc<kMajorB>;
-  using Shape_MNK = Shape<_64, Int<kColumns>, _16>;
-  using ThrID = Layout<_128>;
-  using ALayout = GMMA::ABLayout<64, 16>;
-  using BLayout = GMMA::ABLayout<kColumns, 16>;
-  using CLayout = GMMA::CLayout_64xN<kColumns>;
-};
+#define EVT_NUMBERS(i, a, b, c, d) ", %" #a ", %" #b ", %" #c ", %" #d
+#define EVT_BIND_float(i, ...) , "+f"(x[i]), "+f"(x[i + 1]), "+f"(x[i + 2]), "+f"(x[i + 3])
+#define EVT_BIND_int32_t(i, ...) , "+r"(x[i]), "+r"(x[i + 1]), "+r"(x[i + 2]), "+r"(x[i + 3])
 
-}  // namespace cute
+// Each 8 columns after the first add four sums: F(the index of the first, their operands' numbers).
+#define EVT_SUMS_8(F)
+#define EVT_SUMS_16(F) EVT_SUMS_8(F) F(4, 7, 8, 9, 10)
+#define EVT_SUMS_24(F) EVT_SUMS_16(F) F(8, 11, 12, 13, 14)
+#define EVT_SUMS_32(F) EVT_SUMS_24(F) F(12, 15, 16, 17, 18)
+#define EVT_SUMS_40(F) EVT_SUMS_32(F) F(16, 19, 20, 21, 22)
+#define EVT_SUMS_48(F) EVT_SUMS_40(F) F(20, 23, 24, 25, 26)
+#define EVT_SUMS_56(F) EVT_SUMS_48(F) F(24, 27, 28, 29, 30)
+#define EVT_SUMS_64(F) EVT_SUMS_56(F) F(28, 31, 32, 33, 34)
+#define EVT_SUMS_72(F) EVT_SUMS_64(F) F(32, 35, 36, 37, 38)
+#define EVT_SUMS_80(F) EVT_SUMS_72(F) F(36, 39, 40, 41, 42)
+#define EVT_SUMS_88(F) EVT_SUMS_80(F) F(40, 43, 44, 45, 46)
+#define EVT_SUMS_96(F) EVT_SUMS_88(F) F(44, 47, 48, 49, 50)
+#define EVT_SUMS_104(F) EVT_SUMS_96(F) F(48, 51, 52, 53, 54)
+#define EVT_SUMS_112(F) EVT_SUMS_104(F) F(52, 55, 56, 57, 58)
+#define EVT_SUMS_120(F) EVT_SUMS_112(F) F(56, 59, 60, 61, 62)
+#define EVT_SUMS_128(F) EVT_SUMS_120(F) F(60, 63, 64, 65, 66)
+#define EVT_SUMS_136(F) EVT_SUMS_128(F) F(64, 67, 68, 69, 70)
+#define EVT_SUMS_144(F) EVT_SUMS_136(F) F(68, 71, 72, 73, 74)
+#define EVT_SUMS_152(F) EVT_SUMS_144(F) F(72, 75, 76, 77, 78)
+#define EVT_SUMS_160(F) EVT_SUMS_152(F) F(76, 79, 80, 81, 82)
+#define EVT_SUMS_168(F) EVT_SUMS_160(F) F(80, 83, 84, 85, 86)
+#define EVT_SUMS_176(F) EVT_SUMS_168(F) F(84, 87, 88, 89, 90)
+#define EVT_SUMS_184(F) EVT_SUMS_176(F) F(88, 91, 92, 93, 94)
+#define EVT_SUMS_192(F) EVT_SUMS_184(F) F(92, 95, 96, 97, 98)
+#define EVT_SUMS_200(F) EVT_SUMS_192(F) F(96, 99, 100, 101, 102)
+#define EVT_SUMS_208(F) EVT_SUMS_200(F) F(100, 103, 104, 105, 106)
+#define EVT_SUMS_216(F) EVT_SUMS_208(F) F(104, 107, 108, 109, 110)
+#define EVT_SUMS_224(F) EVT_SUMS_216(F) F(108, 111, 112, 113, 114)
+#define EVT_SUMS_232(F) EVT_SUMS_224(F) F(112, 115, 116, 117, 118)
+#define EVT_SUMS_240(F) EVT_SUMS_232(F) F(116, 119, 120, 121, 122)
+#define EVT_SUMS_248(F) EVT_SUMS_240(F) F(120, 123, 124, 125, 126)
+#define EVT_SUMS_256(F) EVT_SUMS_248(F) F(124, 127, 128, 129, 130)

@@ -1,4 +1,4 @@
-// Brings the tiles of a or b into the stages of an SM90 main loop.
+// Brings the tiles of a or b into the stages of an SM90 main loop, and tells wgmma where they lie.
 //
 // TMA writes the zeros past an operand's last row more slowly than it loads rows. So boxes that lie
 // wholly there are skipped, and where rows run along k, the last box has the height of what is left.
@@ -6,121 +6,128 @@
 // TMA's zeros are needed, and are kept.
 #pragma once
 
-#include "launch.hpp"
-#include "sm90_tensor_map.hpp"
-#include "sm90_tiling.hpp"
+#include "sm90_tma.hpp"
 
 namespace evt::sm90 {
 
-// The blocks of a cluster that need the same tile. Each loads one part of it for all of them, as
-// far as there are parts.
-template <int kCount>
+// The axis along which an operand is contiguous: k, or the one that it shares with the result.
+enum class Major { kK, kMN };
+
+// The blocks of a cluster that need the same tile. They take turns to load a step for all of them.
 struct Sharers {
-  int own_part;
-  uint16_t ranks;  // A bit for each.
+  unsigned count, own_turn;  // `count` is a power of two.
+  uint16_t ranks;            // A bit for each.
 };
 
-// "Rows" are a's rows or b's columns. A tile has `kRows` of them, and is loaded in `kParts` parts.
-// With `kFromAnyRow` it need not start at a multiple of that, so the last box cannot be fitted.
-template <class Element, class Stride, int kRows, int kDepth, int kParts, bool kFromAnyRow = false>
+// "Rows" are a's rows or b's columns, and a tile has `kRows` of them. With `kFromAnyRow` it need not
+// start at a multiple of that, so the last box cannot be fitted.
+template <class Element, Major kMajor, int kRows, int kDepth, bool kFromAnyRow = false>
 class Loader {
-  static constexpr bool kIsKMajor = std::is_same_v<Stride, KMajor>;
-  static constexpr bool kIsFloat = std::is_same_v<Element, float>;
-  static constexpr bool kFitsLastBox = kIsKMajor && !kFromAnyRow;
+  static constexpr bool kIsKMajor = kMajor == Major::kK, kFitsLastBox = kIsKMajor && !kFromAnyRow;
+  static constexpr int kSize = kSizeOf<Element>;
+
+  // A stage is a row of strips, each of which is one box. A strip's lines are as long as the swizzle.
+  static constexpr int kLength = kIsKMajor ? kDepth : kRows, kLines = kIsKMajor ? kRows : kDepth;
+  static constexpr int kLineBytes = kLength * kSize % 128 ? 64 : 128, kLine = kLineBytes / kSize;
+  static constexpr int kStrips = kLength / kLine, kStripBytes = kLines * kLineBytes;
+  static_assert(kLength % kLine == 0 && kLines % 8 == 0, "a strip is whole patterns of the swizzle");
 
  public:
-  using Mma = std::conditional_t<kIsFloat, cutlass::tfloat32_t, Element>;
-  static constexpr auto kMajor = kIsKMajor ? cute::GMMA::Major::K : cute::GMMA::Major::MN;
-  using SmemAtom = decltype(cutlass::gemm::collective::detail::ss_smem_selector<
-                            kMajor, Mma, cute::Int<kRows>, cute::Int<kDepth>>());
+  static constexpr int kStageBytes = kStrips * kStripBytes;
+  static constexpr int kInstructions = kDepth * kSize / 32;  // Along a stage's depth.
+  // TMA faults on a box that starts off a multiple of 16 bytes.
+  static constexpr int kRowAlignment = kIsKMajor ? 1 : 16 / kSize;
 
-  // A stage is a row of strips, each as wide as the swizzle. A part has one box in each strip.
-  static constexpr int kWidth = cute::size<kIsKMajor ? 1 : 0>(SmemAtom{});
-  static constexpr int kStrips = (kIsKMajor ? kDepth : kRows) / kWidth;
-  static constexpr int kHeight = (kIsKMajor ? kRows : kDepth) / kParts;
-  static_assert(kHeight % 8 == 0, "a box must start where the swizzle's pattern does");
+  Status describe(Operand const& operand, int rows, Problem const& problem, bool is_read_once) {
+    rows_ = rows;
+    eviction_ = is_read_once ? Eviction::kFirst : Eviction::kNormal;
+    Mode modes[] = {{kIsKMajor ? problem.k : rows, 1, kLine},
+                    {kIsKMajor ? rows : problem.k, operand.stride, kLines},
+                    {problem.l, operand.batch_stride, 1}};
+    constexpr bool kIsFloat = std::is_same_v<Element, float>;
+    EVT_TRY((whole_.template describe<Element, kIsFloat>(operand.data, modes)));
+    if (!kFitsLastBox || rows % kRows == 0) return kSuccess;
+    modes[1].box = rows % kRows;
+    return last_.template describe<Element, kIsFloat>(operand.data, modes);
+  }
 
-  // What a block loads of one tile. Whatever does not change along k is worked out ahead, since one
-  // thread has to keep up with the main loop.
-  template <int kSharers>
-  class Boxes {
-    static constexpr int kOwnParts = kSharers > 1 ? 1 : kParts;
-
+  // One tile. Whatever does not change along k is worked out ahead, since one thread has to keep up
+  // with the main loop.
+  class Feed {
    public:
-    CUTLASS_DEVICE Boxes(Loader const& loader, int row, int l, Sharers<kSharers> sharers)
-        : hint_(loader.hint_), row_(row), l_(l), left_(loader.rows_ - row), sharers_(sharers) {
-      CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < kOwnParts; ++i) {
-        bool const is_last = kFitsLastBox && left_ < (sharers.own_part + i + 1) * kHeight;
-        maps_[i] = is_last ? &loader.last_ : &loader.whole_;
-      }
+    CUTLASS_DEVICE Feed(Loader const& loader, int row, int l, Sharers sharers)
+        : row_(row), l_(l), left_(min(max(loader.rows_ - row, 0), kRows)), sharers_(sharers),
+          eviction_(loader.eviction_),
+          map_(kFitsLastBox && 0 < left_ && left_ < kRows ? loader.last_ : loader.whole_) {}
+
+    // How many arrive in each stage, from whichever block.
+    CUTLASS_DEVICE unsigned bytes() const {
+      constexpr unsigned kUnit = kFitsLastBox ? 1 : kIsKMajor ? kRows : kLine;
+      return (left_ + kUnit - 1) / kUnit * kUnit * kDepth * kSize;
     }
 
-    // How much of each stage no block loads.
-    CUTLASS_DEVICE unsigned skipped_bytes() const {
-      constexpr int kUnit = kFitsLastBox ? 1 : kIsKMajor ? kHeight : kWidth;
-      unsigned const past = kRows - min(max(left_, 0), kRows);
-      return past / kUnit * kUnit * kDepth * sizeof(Element);
-    }
-
-    CUTLASS_DEVICE void load(int k, Mma* stages, int stage, uint64_t* barrier) const {
-      if (kSharers > kParts && sharers_.own_part >= kParts) return;
-      CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < kOwnParts; ++i) {
-        int const down = (sharers_.own_part + i) * kHeight;
-        CUTLASS_PRAGMA_UNROLL
-        for (int strip = 0; strip < kStrips; ++strip) {
-          if ((kIsKMajor ? down : strip * kWidth) >= left_) break;
-          int const x = (kIsKMajor ? k : row_) + strip * kWidth, y = (kIsKMajor ? row_ : k) + down;
-          Mma* const box = stages + stage * kRows * kDepth + (strip * kParts * kHeight + down) * kWidth;
-          if constexpr (kSharers > 1) {
-            cute::SM90_TMA_LOAD_MULTICAST_3D::copy(maps_[i], barrier, sharers_.ranks, hint_, box, x, y, l_);
-          } else {
-            cute::SM90_TMA_LOAD_3D::copy(maps_[i], barrier, hint_, box, x, y, l_);
-          }
+    CUTLASS_DEVICE void load(int step, unsigned stage, Barrier const& barrier) const {
+      for_boxes(step, [&](int const (&corner)[3], int offset) {
+        if (sharers_.count > 1) {
+          map_.multicast(corner, stage + offset, barrier, sharers_.ranks, eviction_);
+        } else {
+          map_.load(corner, stage + offset, barrier, eviction_);
         }
+      });
+    }
+
+    // Readies the descriptor, and has L2 fetch the first steps of what no other cluster reads.
+    CUTLASS_DEVICE void prefetch(int first_step, int steps) const {
+      map_.prefetch();
+      if (eviction_ != Eviction::kFirst) return;
+      CUTLASS_PRAGMA_NO_UNROLL
+      for (int i = 0; i < min(steps, kPrefetchedBytes / kStageBytes); ++i) {
+        for_boxes(first_step + i, [&](int const (&corner)[3], int) { map_.prefetch(corner); });
       }
     }
 
    private:
-    uint64_t const& hint_;
-    cute::TmaDescriptor const* maps_[kOwnParts];
+#ifndef EVT_X_PREFETCH
+#define EVT_X_PREFETCH 64
+#endif
+    static constexpr int kPrefetchedBytes = EVT_X_PREFETCH << 10;
+
+    template <class Copy>
+    CUTLASS_DEVICE void for_boxes(int step, Copy const& copy) const {
+      if ((step & (sharers_.count - 1)) != sharers_.own_turn) return;
+      int const k = step * kDepth;
+      CUTLASS_PRAGMA_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip) {
+        if ((kIsKMajor ? 0 : strip * kLine) >= left_) break;
+        copy({(kIsKMajor ? k : row_) + strip * kLine, kIsKMajor ? row_ : k, l_}, strip * kStripBytes);
+      }
+    }
+
     int row_, l_, left_;
-    Sharers<kSharers> sharers_;
+    Sharers sharers_;
+    Eviction eviction_;
+    TensorMap<3> const& map_;
   };
 
-  Loader() = default;
-  Loader(Operand const& operand, int rows, Problem const& problem, bool is_read_once) : rows_(rows) {
-    using Hint = cute::TMA::CacheHintSm90;
-    hint_ = uint64_t(is_read_once ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL);
-    // TMA rounds floats to TF32, and copies the bits of all other types.
-    using Copied = std::conditional_t<kIsFloat, Mma, cute::uint_byte_t<sizeof(Element)>>;
-    TensorMap<Copied, 3, kWidth * sizeof(Element)> map{
-        {{kIsKMajor ? problem.k : rows, 1, kWidth},
-         {kIsKMajor ? rows : problem.k, operand.stride, kHeight},
-         {problem.l, operand.batch_stride, 1}}};
-    last_ = whole_ = map.encode(operand.data);
-    if (kFitsLastBox && rows % kHeight) {
-      map.modes[1].box = rows % kHeight;
-      last_ = map.encode(operand.data);
-    }
+  // Where a row of a stage starts, for a multiple of 64.
+  CUTLASS_DEVICE static unsigned row_offset(int row) {
+    return kIsKMajor ? row * kLineBytes : row / kLine * kStripBytes;
   }
 
-  void skip_nothing() { rows_ = INT32_MAX; }
-
-  CUTLASS_DEVICE void prefetch() const {
-    cute::prefetch_tma_descriptor(&whole_);
-    if (kFitsLastBox && rows_ % kHeight) cute::prefetch_tma_descriptor(&last_);
-  }
-
-  template <int kSharers>
-  CUTLASS_DEVICE Boxes<kSharers> boxes(int row, int l, Sharers<kSharers> sharers) const {
-    return {*this, row, l, sharers};
+  // wgmma's descriptor for the i-th instruction along k, where the stages start at `address`.
+  CUTLASS_DEVICE static uint64_t descriptor(unsigned address, unsigned stage, int row, int i) {
+    int const offset = kIsKMajor ? i * 32 / kLineBytes * kStripBytes + i * 32 % kLineBytes
+                                 : i * 32 / kSize * kLineBytes;
+    // The fields count 16 bytes: the start, and the distances to the next strip and the next 8 lines.
+    unsigned const first = (address & 0x3ffff) / 16 | (kIsKMajor ? 1 : kStripBytes / 16) << 16;
+    unsigned const low = first + stage * (kStageBytes / 16) + (row_offset(row) + offset) / 16;
+    constexpr uint64_t kHigh = 8 * kLineBytes / 16 | uint64_t{kLineBytes == 128 ? 1 : 2} << 30;
+    return kHigh << 32 | low;
   }
 
  private:
-  cute::TmaDescriptor whole_, last_;
-  uint64_t hint_;  // For L2.
+  TensorMap<3> whole_, last_;
+  Eviction eviction_;
   int rows_;
 };
 

@@ -1,140 +1,160 @@
-// Which tile each block of a persistent SM90 kernel computes next.
+// Which tile each block of the persistent SM90 kernel computes next.
 //
-// CUTLASS's own scheduler pads the problem to whole panels and computes the padding. This one follows
-// tile_order.hpp, and also finds the tiles of a grouped product from offsets on the device.
+// A scheduler's `Params` are arranged on the host. On the device, every warp that needs the block's
+// jobs has a scheduler of its own, and all of them give the same sequence.
 #pragma once
 
-#include <cutlass/gemm/kernel/tile_scheduler.hpp>
-
 #include "launch.hpp"
+#include "shares.hpp"
 #include "sizes.hpp"
+#include "sm90_loader.hpp"
 #include "tile_order.hpp"
 
 namespace evt::sm90 {
 
-template <bool kGrouped>
-struct PanelOrder {};
+// The blocks along m and n that share their loads. Ranks run down its columns.
+template <int kDown_, int kAcross_>
+struct Cluster {
+  static constexpr int kDown = kDown_, kAcross = kAcross_, kBlocks = kDown * kAcross;
 
-// The main loop must know where a cluster turns, and it does not know where groups end.
-template <class ClusterShape, bool kGrouped>
-using CoverOf = Cover<cute::size<0>(ClusterShape{}), cute::size<1>(ClusterShape{}),
-                      cute::size<0>(ClusterShape{}) == 2 && cute::size(ClusterShape{}) == 2 && !kGrouped>;
+  CUTLASS_DEVICE static unsigned own() { return blockIdx.x / kBlocks; }
+  CUTLASS_DEVICE static unsigned rank() { return blockIdx.x % kBlocks; }
+  CUTLASS_DEVICE static TileIndex block() { return {int(rank() % kDown), int(rank() / kDown)}; }
 
-template <class TileShape, class ClusterShape, bool kGrouped>
-class Scheduler : public cutlass::gemm::kernel::detail::PersistentTileSchedulerSm90 {
-  static constexpr int kTileRows = cute::size<0>(TileShape{});
-  static constexpr int kTileColumns = cute::size<1>(TileShape{});
-  static constexpr int kClusterM = cute::size<0>(ClusterShape{});
-  using Clusters = CoverOf<ClusterShape, kGrouped>;
+  CUTLASS_DEVICE static Sharers in_row() {
+    constexpr int kFirstRow = ((1 << kBlocks) - 1) / ((1 << kDown) - 1);
+    return {kAcross, rank() / kDown, uint16_t(kFirstRow << rank() % kDown)};
+  }
+  CUTLASS_DEVICE static Sharers in_column() {
+    return {kDown, rank() % kDown, uint16_t(((1 << kDown) - 1) << rank() / kDown * kDown)};
+  }
+};
+
+// Some steps along k of one tile. A block at the edge of a cluster may get a tile that is all padding.
+struct Job {
+  int l, row, column;
+  int first_step, steps;  // There is no more work once `steps` is not positive.
+  int end_row;            // That of the product, or of the tile's group.
+  bool is_turned;         // Its cluster is, as tile_order.hpp describes.
+};
+
+// Panels are `kWidth` clusters wide and run along the axis `kAxis`, 'm' or 'n'. What is 0 is chosen
+// at launch.
+template <int kWidth, char kAxis>
+struct Raster {
+  // Panels run along the shorter axis, whose operand has the best chance to stay in L2 from one to the
+  // next. But where one panel along m covers the product, that was measured to be faster.
+  static Panels panels(int m, int n, int cluster_columns) {
+    int const along_m = kWidth ? kWidth : cluster_columns <= 160 ? 16 : 8;
+    bool const is_along_n = kAxis ? kAxis == 'n' : along_m * cluster_columns < n && n < m;
+    return {!is_along_n ? along_m : kWidth ? kWidth : 8, is_along_n};
+  }
+};
+
+template <class Cover, class Tile>
+CUTLASS_HOST_DEVICE Cover cover(unsigned rows, unsigned columns) {
+  return Cover::of((rows + Tile::kRows - 1) / Tile::kRows, (columns + Tile::kColumns - 1) / Tile::kColumns);
+}
+
+// For a batch of products of one size. With `kSplits`, the tiles of the last wave are split along k.
+template <class Tile, class Cluster_, class Raster, bool kSplits_>
+class DenseScheduler {
+  using Clusters = Cover<Cluster_::kDown, Cluster_::kAcross, Cluster_::kDown == 2 && Cluster_::kBlocks == 2>;
 
  public:
-  static constexpr size_t kWorkspaceBytes = 0;
+  using Cluster = Cluster_;
+  static constexpr bool kSplits = kSplits_, kIsGrouped = false;
 
-  struct Arguments {
-    int batches;
-    // A dense product's order is known ahead,
-    cutlass::FastDivmod by_batch;
+  struct Params {
+    Shares shares;
+    FastDivisor by_batch;
     TileOrder<Clusters> order;
-    // and a group's is made from these.
-    GroupedExtent extent;
-    Panels panels;
-  };
-  using Params = Arguments;
+    int rows;
 
-  // The jobs of all clusters together, at most. A job is one tile for each block of a cluster.
-  static int64_t count_jobs(Problem const& problem) {
-    int64_t const jobs = cover(problem.m, problem.n).size();
-    // Each group may end in a part of a cluster's rows.
-    if (kGrouped) return jobs + cover(1, problem.n).size() * problem.l;
-    return is_size(jobs) ? jobs * problem.l : jobs;
-  }
-
-  // Returns the kernel's arguments, and lowers `clusters` to those that have work.
-  static Arguments arrange(Problem const& problem, Panels panels, int& clusters, void*) {
-    clusters = cute::min(clusters, int(count_jobs(problem)));
-    Clusters const all = cover(problem.m, problem.n);
-    return {problem.l, int(all.size()), {all, panels}, {{problem.m, problem.n}, problem.offsets}, panels};
-  }
-
-  template <class Shape, class Given>
-  static Given to_underlying_arguments(Shape, TileShape, ClusterShape,
-                                       cutlass::KernelHardwareInfo const&, Given const& args, void*,
-                                       uint32_t) {
-    return args;
-  }
-
-  template <class Shape, class Accumulator, class... Rest>
-  static size_t get_workspace_size(Rest const&...) {
-    return 0;
-  }
-
-  CUTLASS_DEVICE explicit Scheduler(Params const& params) : Scheduler(params, own_cluster()) {}
-  CUTLASS_DEVICE Scheduler(Params const& params, int position)
-      : params_(params), position_(position) {}
-
-  CUTLASS_DEVICE WorkTileInfo initial_work_tile_info(ClusterShape) { return get_current_work(); }
-
-  CUTLASS_DEVICE void advance_to_next_work(uint32_t count = 1) {
-    position_ += count * (gridDim.x / kClusterM);
-  }
-
-  CUTLASS_DEVICE WorkTileInfo get_current_work() {
-    TileIndex const block{int(blockIdx.x % kClusterM), int(blockIdx.y)};
-    if constexpr (kGrouped) {
-      for (; group_ < params_.batches; ++group_) {
-        int const first_row = params_.extent.end_of(group_ - 1);
-        int const rows = max(params_.extent.end_of(group_) - first_row, 0);
-        Clusters const own = cover(rows, params_.extent.columns);
-        if (position_ < int(own.size())) {
-          auto const [m, n] = TileOrder<Clusters, PlainDivisor>(own, params_.panels).at(position_, block);
-          return {first_row + m * kTileRows, n, group_, true};
-        }
-        position_ -= int(own.size());
-      }
-      return WorkTileInfo::invalid_work_tile();
-    } else {
-      int const batch = params_.by_batch.div(position_);
-      auto const [m, n] = params_.order.at(position_ - batch * params_.by_batch.divisor, block);
-      return {m, n, batch, batch < params_.batches};
+    // `clusters` are those that the card holds at once. It is lowered to those that have work.
+    Status arrange(Problem const& problem, int& clusters, TileCost cost, int) {
+      Clusters const all = cover<Clusters, Tile>(problem.m, problem.n);
+      EVT_REQUIRE(is_size(all.size()) && is_size(all.size() * problem.l), "the product has too many tiles");
+      unsigned const tiles = unsigned(all.size() * problem.l);
+      int const depth = int(ceil_div(problem.k, Tile::kDepth));
+      shares = kSplits ? Shares::of(tiles, clusters, depth, cost) : Shares::none(tiles, clusters, depth);
+      by_batch = int(all.size());
+      order = {all, Raster::panels(problem.m, problem.n, Tile::kColumns * Cluster::kAcross)};
+      rows = problem.m;
+      clusters = shares.clusters;
+      return kSuccess;
     }
+  };
+
+  CUTLASS_DEVICE explicit DenseScheduler(Params const& params) : params_(params) {}
+
+  CUTLASS_DEVICE Job next() {
+    Shares shares = params_.shares;
+    if (!kSplits) shares.sharers = 0;  // As it is, but now the compiler knows.
+    Piece const piece = shares.piece(Cluster::own(), round_++);
+    if (piece.count <= 0) return {};
+    int const l = params_.by_batch.div(piece.tile);
+    auto const [m, n] = params_.order.at(piece.tile - l * params_.by_batch.divisor, Cluster::block());
+    int const tile_rows = (unsigned(params_.rows) + Tile::kRows - 1) / Tile::kRows;
+    return {l, m * Tile::kRows, n * Tile::kColumns, piece.start, piece.count, params_.rows,
+            Clusters::is_turned(m, tile_rows)};
   }
-
-  template <class... Unused>
-  CUTLASS_DEVICE auto fetch_next_work(WorkTileInfo, Unused&&...) {
-    advance_to_next_work();
-    return cute::make_tuple(get_current_work(), true);
-  }
-
-  // Only of use to kernels that signal their dependents late, which evt's do not.
-  CUTLASS_DEVICE bool is_last_tile(WorkTileInfo&, uint32_t = 1) const { return false; }
-
-  // Each tile is computed whole, by one block.
-  CUTLASS_DEVICE static bool compute_epilogue(WorkTileInfo const&, Params const&) { return true; }
-  CUTLASS_DEVICE static bool requires_separate_reduction(Params const&) { return false; }
-  template <class Accumulators>
-  CUTLASS_DEVICE static void fixup(Params const&, WorkTileInfo&, Accumulators&, uint32_t, uint32_t) {}
-
- protected:
-  CUTLASS_DEVICE static unsigned own_cluster() { return blockIdx.x / kClusterM; }
 
  private:
-  CUTLASS_HOST_DEVICE static Clusters cover(unsigned rows, unsigned columns) {
-    return Clusters::of((rows + kTileRows - 1) / kTileRows, (columns + kTileColumns - 1) / kTileColumns);
+  Params const& params_;
+  int round_ = 0;
+};
+
+// For a grouped product, whose tiles follow from offsets on the device.
+template <class Tile, class Cluster_, class Raster>
+class GroupedScheduler {
+  using Clusters = Cover<Cluster_::kDown, Cluster_::kAcross, /*kTurns=*/false>;
+
+ public:
+  using Cluster = Cluster_;
+  static constexpr bool kSplits = false, kIsGrouped = true;
+
+  struct Params {
+    GroupedExtent extent;
+    Panels panels;
+    int groups, depth;
+    int row_alignment;  // A group's first tile starts at a multiple of this power of two.
+
+    Status arrange(Problem const& problem, int& clusters, TileCost, int alignment) {
+      // Each group may start, and end, in a part of a cluster's rows.
+      int64_t const most = cover<Clusters, Tile>(problem.m, problem.n).size() +
+                           cover<Clusters, Tile>(1, problem.n).size() * 2 * problem.l;
+      EVT_REQUIRE(is_size(most), "the product has too many tiles");
+      *this = {{{problem.m, problem.n}, problem.offsets},
+               Raster::panels(problem.m / problem.l, problem.n, Tile::kColumns * Cluster::kAcross),
+               problem.l, int(ceil_div(problem.k, Tile::kDepth)), alignment};
+      clusters = least(clusters, int(most));
+      return kSuccess;
+    }
+  };
+
+  CUTLASS_DEVICE explicit GroupedScheduler(Params const& params) : params_(params) {}
+
+  CUTLASS_DEVICE Job next() {
+    for (; group_ < params_.groups; ++group_) {
+      int const start = params_.extent.end_of(group_ - 1), end = params_.extent.end_of(group_);
+      int const first_row = start & -params_.row_alignment;
+      Clusters const own = cover<Clusters, Tile>(end > start ? end - first_row : 0, params_.extent.columns);
+      if (position_ < int(own.size())) {
+        TileOrder<Clusters, PlainDivisor> const order(own, params_.panels);
+        auto const [m, n] = order.at(position_, Cluster::block());
+        position_ += gridDim.x / Cluster::kBlocks;
+        return {group_, first_row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth, end, false};
+      }
+      position_ -= int(own.size());
+    }
+    return {};
   }
 
+ private:
   Params const& params_;
-  int position_;  // Among the jobs of all batch entries, or of this group and those after it.
   int group_ = 0;
+  int position_ = Cluster::own();  // Among the tiles of this group and those after it.
 };
 
 }  // namespace evt::sm90
-
-namespace cutlass::gemm::kernel::detail {
-
-template <bool kGrouped, class TileShape, class ClusterShape, uint32_t kStages>
-struct TileSchedulerSelector<evt::sm90::PanelOrder<kGrouped>, arch::Sm90, TileShape, ClusterShape,
-                             kStages> {
-  using Scheduler = evt::sm90::Scheduler<TileShape, ClusterShape, kGrouped>;
-};
-
-}  // namespace cutlass::gemm::kernel::detail

@@ -1,48 +1,28 @@
 // evt's ops and DAGs as nodes of the visitor trees of SM90 and SM100.
+//
+// They speak the interface of CUTLASS's sm90_visitor_tma_warpspecialized.hpp without including it.
+// So a tree has two possible *hosts*: CUTLASS's collective epilogue, and evt's (sm90_epilogue.hpp).
+// The Tiling is the host's. Beyond what fragment.hpp lists, it gives:
+//
+//   kTileRows, kTileColumns, kSubtileRows, kSubtileColumns, kLoadStages, kStoreStages, kIsGrouped
+//   first_row(thread), first_column(thread)      where in a subtile a thread's fragment starts
+//   tile_site(args)                              the tile that a callback's arguments name
+//   Sm90EVT, Sm90AccFetch, Sm90SrcFetch          the tree itself, and its two leaves
 #pragma once
 
-// clang-format off: CUTLASS's headers rely on those before them.
-#include <cute/tensor.hpp>
-#include <cutlass/epilogue/collective/detail.hpp>
-#include <cutlass/epilogue/fusion/sm90_callbacks_tma_warpspecialized.hpp>
-// clang-format on
-
 #include "dag.hpp"
+#include "launch.hpp"
+#include "tuple.hpp"
 
 namespace evt::sm90 {
 
-namespace fusion = cutlass::epilogue::fusion;
-
-// The strides of CUTLASS's nodes, along (m, n, l).
-using RowMajor = cute::Stride<int64_t, cute::_1, int64_t>;
-using ColumnMajor = cute::Stride<cute::_1, int64_t, int64_t>;
-// Those of a along (m, k, l), and of b along (n, k, l).
-using KMajor = RowMajor;
-using MNMajor = ColumnMajor;
-
-// What the tilings of both architectures have in common. `kThreads` share an epilogue's tile, and
-// work through it subtile by subtile, with m in the inner loop.
-template <class TileShape_, class EpilogueTile_, int kThreads, bool kGrouped>
+// A host works through a tile subtile by subtile, with m in the inner loop.
+template <int kTileRows_, int kTileColumns_, int kSubtileRows_, int kSubtileColumns_>
 struct Subtiles {
-  using TileShape = TileShape_;
-  using EpilogueTile = EpilogueTile_;
-
-  static constexpr int kTileRows = cute::size<0>(TileShape{});
-  static constexpr int kTileColumns = cute::size<1>(TileShape{});
-  static constexpr int kSubtileRows = cute::size<0>(EpilogueTile{});
-  static constexpr int kSubtileColumns = cute::size<1>(EpilogueTile{});
+  static constexpr int kTileRows = kTileRows_, kTileColumns = kTileColumns_;
+  static constexpr int kSubtileRows = kSubtileRows_, kSubtileColumns = kSubtileColumns_;
   static constexpr int kRowSlots = kTileRows / kSubtileRows, kColumnSlots = 1;
-  static constexpr int kBandsPerTile = kThreads / 32;
-  static constexpr bool kIsGrouped = kGrouped;
-
-  // A group's tiles start at any row, so its scheduler gives the row in place of the tile's number.
-  template <class TileCoord>
-  CUTLASS_DEVICE static Site tile_site(TileCoord const& tile, int thread) {
-    int const m = cute::get<0>(tile), n = cute::get<1>(tile);
-    __builtin_assume(m >= 0 && n >= 0);
-    return {cute::get<3>(tile), kGrouped ? m : m * kTileRows, n * kTileColumns, 0, 0, false, false,
-            m * kBandsPerTile + thread / 32, n};
-  }
+  static constexpr int kSubtiles = kRowSlots * (kTileColumns / kSubtileColumns);
 
   CUTLASS_DEVICE static Site subtile_site(Site site, int epi_m, int epi_n) {
     site.row += epi_m * kSubtileRows;
@@ -62,7 +42,25 @@ CUTLASS_DEVICE Site thread_site(Site site, int thread) {
   return site;
 }
 
-// All that a node needs if it has no workspace and loads nothing through the producer warp.
+// The interface's callbacks: those of the warp that loads for a tile, and of the threads that visit it.
+#define EVT_PRODUCER_CALLBACKS(F) F(begin) F(step) F(end)
+#define EVT_CONSUMER_CALLBACKS(F) \
+  F(begin) F(begin_loop) F(previsit) F(reduce) F(postreduce) F(tma_store) F(end_loop) F(end)
+
+#define EVT_DO_NOTHING(name) \
+  template <class... Args>   \
+  CUTLASS_DEVICE void name(Args const&...) {}
+
+struct ProducerCallbacks {
+  EVT_PRODUCER_CALLBACKS(EVT_DO_NOTHING)
+};
+
+struct ConsumerCallbacks {
+  EVT_CONSUMER_CALLBACKS(EVT_DO_NOTHING)
+  CUTLASS_DEVICE bool begin_sync_needed() const { return false; }
+};
+
+// All that a node needs if it loads nothing through the producer warp. None of evt's has a workspace.
 template <class Arguments_, class Params_ = Arguments_>
 struct NodeBase {
   using Arguments = Arguments_;
@@ -81,18 +79,20 @@ struct NodeBase {
   static size_t get_workspace_size(ProblemShape const&, Arguments const&) {
     return 0;
   }
-  template <class ProblemShape>
-  static cutlass::Status initialize_workspace(ProblemShape const&, Arguments const&, void*,
-                                              cudaStream_t, cutlass::CudaHostAdapter* = nullptr) {
+  template <class... Args>
+  static cutlass::Status initialize_workspace(Args const&...) {
     return cutlass::Status::kSuccess;
   }
+
+  // Only evt's host calls this, once, while the kernel before still runs.
+  CUTLASS_DEVICE static void prefetch_descriptors(Params const&) {}
 
   CUTLASS_DEVICE bool is_producer_load_needed() const { return false; }
   CUTLASS_DEVICE bool is_C_load_needed() const { return false; }
 
   template <class Args>
   CUTLASS_DEVICE auto get_producer_load_callbacks(Args const&) {
-    return fusion::EmptyProducerLoadCallbacks{};
+    return ProducerCallbacks{};
   }
 };
 
@@ -106,7 +106,7 @@ struct Node : NodeBase<typename Op::Arguments> {
   CUTLASS_HOST_DEVICE Node() {}
   CUTLASS_HOST_DEVICE Node(Params const& params, SharedStorage const&) : params(&params) {}
 
-  struct Callbacks : fusion::EmptyConsumerStoreCallbacks {
+  struct Callbacks : ConsumerCallbacks {
     Params const* params;
     Site first;
     typename Op::template State<Tiling> state;
@@ -122,22 +122,111 @@ struct Node : NodeBase<typename Op::Arguments> {
 
   template <bool kReferenceSrc, class Args>
   CUTLASS_DEVICE auto get_consumer_store_callbacks(Args const& args) {
-    Site const tile = Tiling::tile_site(args.tile_coord_mnkl, args.thread_idx);
-    return Callbacks{{}, params, thread_site<Tiling>(tile, args.thread_idx), {}};
+    return Callbacks{{}, params, thread_site<Tiling>(Tiling::tile_site(args), args.thread_idx), {}};
   }
 };
 
+namespace detail {
+
+#define EVT_CALL_EACH(name)                      \
+  template <class... Args>                       \
+  CUTLASS_DEVICE void name(Args const&... args) { \
+    (evt::get<kIndices>(members).name(args...), ...); \
+  }
+
+template <class Members, int... kIndices>
+struct EachProducer {
+  Members members;
+  EVT_PRODUCER_CALLBACKS(EVT_CALL_EACH)
+};
+
+template <class Members, int... kIndices>
+struct EachConsumer {
+  Members members;
+  EVT_CONSUMER_CALLBACKS(EVT_CALL_EACH)
+  CUTLASS_DEVICE bool begin_sync_needed() const {
+    return (evt::get<kIndices>(members).begin_sync_needed() || ...);
+  }
+};
+
+template <class Order, class... Nodes>
+struct Group;
+
+template <int... kIndices, class... Nodes>
+struct Group<Indices<kIndices...>, Nodes...>
+    : NodeBase<Tuple<typename Nodes::Arguments...>, Tuple<typename Nodes::Params...>> {
+  using Arguments = Tuple<typename Nodes::Arguments...>;
+  using Params = Tuple<typename Nodes::Params...>;
+  using SharedStorage = Tuple<typename Nodes::SharedStorage...>;
+
+  Tuple<Nodes...> nodes;
+
+  CUTLASS_HOST_DEVICE Group() {}
+  CUTLASS_HOST_DEVICE Group(Params const& params, SharedStorage const& storage)
+      : nodes(Nodes(evt::get<kIndices>(params), evt::get<kIndices>(storage))...) {}
+
+  template <class ProblemShape>
+  static Params to_underlying_arguments(ProblemShape const& shape, Arguments const& args, void*) {
+    return Params(Nodes::to_underlying_arguments(shape, evt::get<kIndices>(args), nullptr)...);
+  }
+  template <class ProblemShape>
+  static bool can_implement(ProblemShape const& shape, Arguments const& args) {
+    return (Nodes::can_implement(shape, evt::get<kIndices>(args)) && ...);
+  }
+
+  CUTLASS_DEVICE static void prefetch_descriptors(Params const& params) {
+    (Nodes::prefetch_descriptors(evt::get<kIndices>(params)), ...);
+  }
+
+  CUTLASS_DEVICE bool is_producer_load_needed() const {
+    return (evt::get<kIndices>(nodes).is_producer_load_needed() || ...);
+  }
+  CUTLASS_DEVICE bool is_C_load_needed() const {
+    return (evt::get<kIndices>(nodes).is_C_load_needed() || ...);
+  }
+
+  template <class Args>
+  CUTLASS_DEVICE auto get_producer_load_callbacks(Args const& args) {
+    return join<EachProducer>(evt::get<kIndices>(nodes).get_producer_load_callbacks(args)...);
+  }
+  template <bool kReferenceSrc, class Args>
+  CUTLASS_DEVICE auto get_consumer_store_callbacks(Args const& args) {
+    return join<EachConsumer>(
+        evt::get<kIndices>(nodes).template get_consumer_store_callbacks<kReferenceSrc>(args)...);
+  }
+
+ private:
+  template <template <class, int...> class Each, class... Callbacks>
+  CUTLASS_DEVICE static auto join(Callbacks const&... callbacks) {
+    return Each<Tuple<Callbacks...>, kIndices...>{Tuple<Callbacks...>(callbacks...)};
+  }
+};
+
+}  // namespace detail
+
+#undef EVT_CALL_EACH
+#undef EVT_DO_NOTHING
+#undef EVT_CONSUMER_CALLBACKS
+#undef EVT_PRODUCER_CALLBACKS
+
+// Several nodes as one, which passes every call but `visit` on to each of them.
+template <class... Nodes>
+using Group = detail::Group<IndicesBelow<sizeof...(Nodes)>, Nodes...>;
+
 template <class... Steps>
-struct Dag : fusion::Sm90VisitorImpl<typename Steps::Node...> {
-  using Base = fusion::Sm90VisitorImpl<typename Steps::Node...>;
-  using Base::Base;
+struct Dag : Group<typename Steps::Node...> {
+  using Base = Group<typename Steps::Node...>;
+
+  CUTLASS_HOST_DEVICE Dag() {}
+  CUTLASS_HOST_DEVICE Dag(typename Base::Params const& params, typename Base::SharedStorage const& storage)
+      : Base(params, storage) {}
 
   template <class Members>
   struct Callbacks : Members {
     template <class Accumulators>
     CUTLASS_DEVICE auto visit(Accumulators const& acc, int epi_v, int epi_m, int epi_n) {
       return run_steps<Steps...>([&](auto step, auto const&... inputs) {
-        return cute::get<step>(this->callbacks_tuple).visit(acc, epi_v, epi_m, epi_n, inputs...);
+        return evt::get<decltype(step)::kIndex>(this->members).visit(acc, epi_v, epi_m, epi_n, inputs...);
       });
     }
   };
@@ -149,27 +238,12 @@ struct Dag : fusion::Sm90VisitorImpl<typename Steps::Node...> {
   }
 };
 
-// The root where no result is D. The collective still sizes a buffer by `ElementAux`, and wants
+// The root where no result is D. CUTLASS's collective still sizes a buffer by `ElementAux`, and wants
 // values of that type.
-template <class Tiling, class Tree>
-struct WithoutD : Dag<Step<Tree>, Step<Node<Tiling, Value<uint8_t>>>> {
+template <class Tiling, class Tree, class Base = Dag<Step<Tree>, Step<Node<Tiling, Zeros<uint8_t>>>>>
+struct WithoutD : Base {
   using ElementAux = uint8_t;
-  using Dag<Step<Tree>, Step<Node<Tiling, Value<uint8_t>>>>::Dag;
+  using Base::Base;
 };
-
-// CUTLASS's TMA nodes, with the stages, layouts and copy instructions that suit the tiling.
-template <class Tiling, class Element, class Stride>
-using AuxLoad = fusion::Sm90AuxLoad<Tiling::kLoadStages, typename Tiling::EpilogueTile, Element,
-                                    Stride, typename Tiling::template SmemAtom<Element, Stride>,
-                                    typename Tiling::template LoadOp<Element, Stride>,
-                                    16 / sizeof(Element), /*EnableNullptr=*/false>;
-
-template <class Tiling, class Element, class Stride>
-using AuxStore =
-    fusion::Sm90AuxStore<Tiling::kStoreStages, typename Tiling::EpilogueTile, Element,
-                         cutlass::FloatRoundStyle::round_to_nearest, Stride,
-                         typename Tiling::template SmemAtom<Element, Stride>,
-                         typename Tiling::template StoreOp<Element, Stride>, 16 / sizeof(Element),
-                         /*EnableNullptr=*/false>;
 
 }  // namespace evt::sm90

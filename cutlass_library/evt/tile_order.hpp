@@ -4,7 +4,9 @@
 // of a and columns of b in L2. The last panel may be narrower.
 #pragma once
 
-#include <cutlass/fast_math.h>
+#include <cutlass/cutlass.h>
+
+#include <cstdint>
 
 namespace evt {
 
@@ -50,9 +52,24 @@ struct PlainDivisor {
   CUTLASS_HOST_DEVICE int div(int dividend) const { return unsigned(dividend) / divisor; }
 };
 
+// Divides by multiplying, exactly for every dividend from 0 to 2^31 - 1.
+struct FastDivisor {
+  int divisor;
+  unsigned multiplier = 0, shift = 31;
+
+  CUTLASS_HOST_DEVICE FastDivisor(int divisor = 1) : divisor(divisor) {
+    while (int64_t{1} << (shift - 31) < divisor) ++shift;
+    multiplier = unsigned(((uint64_t{1} << shift) + divisor - 1) / divisor);
+  }
+
+  CUTLASS_HOST_DEVICE int div(int dividend) const {
+    return int(uint64_t{multiplier} * unsigned(dividend) >> shift);
+  }
+};
+
 // The loads of the next tile wait for `at`, and with a short k a real division costs some percent.
 // The cover's size must fit in an int.
-template <class Cover, class Divisor = cutlass::FastDivmod>
+template <class Cover, class Divisor = FastDivisor>
 class TileOrder {
  public:
   TileOrder() = default;
@@ -75,7 +92,7 @@ class TileOrder {
     int const panel = by_panel_.div(position), within = position - panel * by_panel_.divisor;
     bool const is_full = panel < full_panels_;
     int const width = is_full ? by_width_.divisor : last_width_;
-    if (int const beyond = within - width * length_; cover_.has_odd_row && beyond >= 0) {
+    if (int const beyond = within - width * length_; Cover::kTurns && beyond >= 0) {
       return {2 * cover_.down, 2 * (panel * turned_ + beyond) + block.m};
     }
     int const line = is_full ? by_width_.div(within) : by_last_width_.div(within);

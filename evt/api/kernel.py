@@ -22,8 +22,9 @@ from evt.ir.binding import extents
 from evt.ir.dtypes import Kind, i32, i64
 from evt.ir.errors import ArgumentError
 from evt.ir.graph import Parameter
-from evt.runtime.build import build, resource_usage
+from evt.runtime.build import build
 from evt.runtime.layout import Layout
+from evt.runtime.nvcc_log import resource_usage
 
 
 class Kernel(Launchable):

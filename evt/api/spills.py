@@ -7,7 +7,7 @@ from weakref import WeakSet
 from evt.api.stages import Program
 from evt.backend.config import Config
 from evt.ir.errors import BuildError
-from evt.runtime.workshop import TRIVIAL_SPILL_BYTES
+from evt.runtime.nvcc_log import TRIVIAL_SPILL_BYTES
 
 # The first choice, and those that may take its place.
 MAX_TRIED = 3

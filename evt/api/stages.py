@@ -30,8 +30,9 @@ from evt.ir.target import Target
 from evt.passes.manager import Pass, PassManager
 from evt.passes.pipeline import default_passes
 from evt.runtime import driver
-from evt.runtime.build import build, resource_usage
+from evt.runtime.build import build
 from evt.runtime.launcher import Launcher
+from evt.runtime.nvcc_log import resource_usage
 from evt.runtime.overlap import Aliasing, find_aliasing
 
 

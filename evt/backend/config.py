@@ -8,7 +8,7 @@ from evt.ir.errors import TargetError
 
 _LENGTHS = {"tile": (3,), "cluster": (2, 3), "warps": (3,)}
 _CHOICES = {"schedule": ("cooperative", "pingpong"), "raster": ("m", "n")}
-_SWITCHES = ("stream_k", "fast_accum")
+_SWITCHES = ("stream_k", "fast_accum", "swap_operands")
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +36,9 @@ class Config:
 
     # All but SM100.
     stream_k: bool | None = None  # Split tiles along k where whole ones would leave blocks idle.
+
+    # SM90. Multiply (b.T @ a.T).T, so that a tile can have any multiple of 8 rows.
+    swap_operands: bool | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():

@@ -9,7 +9,7 @@ from evt.backend.batch_merge import RowStrides, mergeable_strides
 from evt.backend.checks import Check
 from evt.backend.config import Config
 from evt.backend.families import FAMILIES
-from evt.backend.families.sm90_nodes import tile_layout
+from evt.backend.families.sm90_nodes import STRIDE_TYPES, tile_layout
 from evt.backend.functors import Functor
 from evt.backend.interface import Interface, Port
 from evt.backend.stages import Stage, make_stages
@@ -42,9 +42,13 @@ class CollectiveTile(NamedTuple):
     """C or D."""
 
     element: str = "void"
-    layout: str = "evt::sm90::RowMajor"
+    contiguous: str = "n"  # The axis along which it is.
     address: str = "nullptr"
     strides: Braces = ()
+
+    @property
+    def layout(self) -> str:
+        return STRIDE_TYPES[self.contiguous]
 
 
 @dataclass(frozen=True)
@@ -142,7 +146,11 @@ def _alignments(stages: tuple[Stage, ...]) -> dict[Port, Alignment]:
 
 
 def _slots(context: Context) -> Iterator[Slot]:
-    in_tiles = {"l": "args.l", "m": "evt::bands<Tiling>(args.m)", "n": "evt::tiles<Tiling>(args.n)"}
+    in_tiles = {
+        "l": "args.l",
+        "m": "evt::row_bands<Tiling>(args.m)",
+        "n": "evt::column_bands<Tiling>(args.n)",
+    }
     for node, partial in context.graph.find(nodes.Partial):
         reduction = partial.reduction
         axes = context.graph.product.axes_of(reduction.domain)
@@ -158,8 +166,8 @@ def _collective_tile(context: Context, access: Access) -> CollectiveTile:
     for node in context.graph.nodes:
         if isinstance(action := node.action, nodes.Load | nodes.Store) and action.access is access:
             port = context.interface.port_of(action)
-            layout, strides = tile_layout(port, action.view)
-            return CollectiveTile(node.dtype.cpp, layout, address(port), strides)
+            contiguous, strides = tile_layout(port, action.view)
+            return CollectiveTile(node.dtype.cpp, contiguous, address(port), strides)
     return CollectiveTile()
 
 

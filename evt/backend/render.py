@@ -1,14 +1,13 @@
 """Prints a plan through the templates."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
 from evt.backend import names, resources
 from evt.backend.plan import Plan
-from evt.backend.skeleton import hollow_out
 from evt.backend.visitors import Braces
 from evt.ir import nodes
 
@@ -18,21 +17,12 @@ if TYPE_CHECKING:
 _LINE_WIDTH = 100
 
 
-class Skeleton(NamedTuple):
-    """The same kernel in two parts, for a quick build."""
-
-    source: str  # With holes in place of the math,
-    header: str
-    math: str  # and what fills them.
-
-
 @dataclass(frozen=True)
 class Sources:
     name: str
     source: str  # NAME.cu
     header: str  # NAME.h
     includes: Mapping[str, str]  # evt's own headers, by path.
-    skeleton: Callable[[], Skeleton] = field(compare=False, repr=False)
 
 
 def render(plan: Plan) -> Sources:
@@ -42,16 +32,6 @@ def render(plan: Plan) -> Sources:
         render_template("kernel.cu.j2", plan=plan, includes=includes),
         render_template("kernel.h.j2", plan=plan),
         resources.headers(*includes),
-        partial(_render_skeleton, plan, includes),
-    )
-
-
-def _render_skeleton(plan: Plan, includes: list[str]) -> Skeleton:
-    hollow, holes = hollow_out(plan)
-    return Skeleton(
-        render_template("kernel.cu.j2", plan=hollow, includes=includes, is_skeleton=True),
-        render_template("kernel.h.j2", plan=hollow),
-        render_template("math.cu.j2", holes=holes),
     )
 
 
@@ -63,9 +43,10 @@ def node_headers(plan: Plan) -> list[str]:
         "finish.hpp": bool(plan.finishers),
         "reduce.hpp": bool(plan.graph.find(nodes.ReduceGroup)),
         "sizes.hpp": True,
-        "sm90_box.hpp": nodes.Access.BOX in accesses,
+        "sm90_box.hpp": nodes.Access.BOX in accesses
+        or (plan.target.family == "sm90" and nodes.Access.TILE in accesses),
         "sm90_vector.hpp": plan.target.viewed_vectors
-        and not accesses.isdisjoint((nodes.Access.ROW, nodes.Access.COLUMN)),
+        and not accesses.isdisjoint((nodes.Access.SCALAR, nodes.Access.ROW, nodes.Access.COLUMN)),
     }
     return [header for header, is_wanted in wanted.items() if is_wanted]
 

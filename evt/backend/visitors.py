@@ -31,7 +31,12 @@ class SharedNeed(NamedTuple):
     loaded: float = 0  # element of a subtile, in each load stage,
     stored: float = 0  # element of a subtile, in each store stage,
     row: int = 0  # row of the tile,
-    column: int = 0  # and column of the tile, in each of a vector's buffers.
+    column: int = 0  # column of the tile,
+    tile: int = 0  # and tile, in each of a vector's buffers.
+
+    @property
+    def is_loaded(self) -> bool:
+        return any((self.loaded, self.row, self.column, self.tile))
 
 
 class Alignment(NamedTuple):
@@ -145,9 +150,12 @@ def plain_stride(port: Port, view: View, name: str) -> str:
 def absent(port: Port) -> str:
     """What an optional tensor reads as where it is left out."""
     spec = port.spec
-    if spec.default is None:
-        return "{}"
-    return f"{spec.dtype.cpp}({cpp.literal(spec.default, spec.dtype)})"
+    return "{}" if spec.default is None else cpp.literal(spec.default, spec.dtype)
+
+
+def absent_element(port: Port) -> str:
+    """The same in the tensor's own type, for CUTLASS's nodes."""
+    return "{}" if port.spec.default is None else f"{port.spec.dtype.cpp}({absent(port)})"
 
 
 def tensor(port: Port) -> Braces:
@@ -166,7 +174,7 @@ def _number(context: Context, node: Node) -> tuple[str, str]:
 
 
 def scalar_broadcasts(template: str) -> Implementations:
-    """Scalars by value and by address. CUTLASS's node has the same form in every family."""
+    """Scalars by value and by address. CUTLASS's node has the same form on SM80 and SM100."""
 
     def by_value(context: Context, node: Node) -> Visitor:
         name, value = _number(context, node)
@@ -179,7 +187,7 @@ def scalar_broadcasts(template: str) -> Implementations:
         return Visitor(
             memory_name(node, port),
             f"{template}<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
-            (() if port.spec.default is None else (absent(port),), (address(port),), ()),
+            (() if port.spec.default is None else (absent_element(port),), (address(port),), ()),
             port=port,
         )
 

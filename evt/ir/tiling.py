@@ -11,7 +11,7 @@ from evt.ir.index import Index, Var
 from evt.ir.spec import Spec
 from evt.ir.views import Bound, View
 
-# An epilogue works through its tile in subtiles of at most this many rows.
+# An epilogue works through its tile in subtiles. Unless a plan checks, their rows divide this.
 SUBTILE_ROWS = 128
 TMA_MAX_RANK = 5
 
@@ -103,15 +103,18 @@ class Box:
 
 
 def box_of(
-    graph: Graph, action: nodes.Load | nodes.Store, columns: int | None = None
+    graph: Graph,
+    action: nodes.Load | nodes.Store,
+    columns: int | None = None,
+    rows: int = SUBTILE_ROWS,
 ) -> Box | None:
-    """None where TMA cannot move subtiles `columns` wide, by default the narrowest possible."""
-    return _box_of(graph, action, columns or least_subtile_columns(graph))
+    """None where TMA cannot move subtiles of this size, by default the narrowest possible."""
+    return _box_of(graph, action, columns or least_subtile_columns(graph), rows)
 
 
 # Each configuration that is weighed asks again.
-@lru_cache(maxsize=256)
-def _box_of(graph: Graph, action: nodes.Load | nodes.Store, columns: int) -> Box | None:
+@lru_cache(maxsize=1024)
+def _box_of(graph: Graph, action: nodes.Load | nodes.Store, columns: int, rows: int) -> Box | None:
     view, spec, is_store = action.view, graph.spec_of(action), isinstance(action, nodes.Store)
     any_first_row = graph.product.grouped
     rank = sum(extent != ONE for extent in spec.shape)
@@ -119,8 +122,8 @@ def _box_of(graph: Graph, action: nodes.Load | nodes.Store, columns: int) -> Box
     if spec.unit_axis is None or not spec.is_vector_aligned or rank > TMA_MAX_RANK or not is_fixed:
         return None
 
-    row, column = Index.of(Var(ROW, Dim.of(SUBTILE_ROWS))), column_in_run(columns)
-    rows_apart = 1 if any_first_row else SUBTILE_ROWS
+    row, column = Index.of(Var(ROW, Dim.of(rows))), column_in_run(columns)
+    rows_apart = 1 if any_first_row else rows
     local = view.substitute(
         {"m": _ROW_BLOCK * rows_apart + row, "n": _COLUMN_BLOCK * columns + column}
     )

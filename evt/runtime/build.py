@@ -1,47 +1,95 @@
 """Compiling sources into shared libraries, through the cache."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evt.ir.errors import BuildError
-from evt.runtime import cache, quick, toolchain
-from evt.runtime.workshop import LOG, Usage, Workshop, kernel_files
+from evt.runtime import cache, toolchain
+from evt.runtime.nvcc_log import LOG, first_errors
 
 if TYPE_CHECKING:
     from evt.backend.render import Sources
 
-DEFAULT_ROUTE = "quick"
-
-_HOST_FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden")
+_HOST_FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden", "-shared")
 _DEVICE_FLAGS = ("-fmad=false", "--expt-relaxed-constexpr", "-cudart=static", "-Xptxas=-v")
 
 
-def build(sources: "Sources", architecture: str, route: str | None = None) -> Path:
-    """The kernel's shared library, for an architecture such as "80" or "90a".
+@dataclass(frozen=True)
+class Library:
+    """`NAME.so`, which one run of nvcc with `arguments` makes in a folder that holds `files`."""
 
-    The `route` is "whole", one plain run of nvcc, or "quick". By default EVT_BUILD chooses.
-    """
-    name = sources.name
-    routes: dict[str, Callable[[Workshop], object]] = {
-        "whole": lambda shop: shop.nvcc("-shared", f"{name}.cu", output=f"{name}.so"),
-        "quick": lambda shop: quick.make_library(shop, sources),
-    }
-    route = route or os.environ.get("EVT_BUILD", "").strip().lower() or DEFAULT_ROUTE
-    if route not in routes:
-        raise BuildError(f"EVT_BUILD must be quick or whole, not {route!r}")
+    name: str
+    files: Mapping[str, str]
+    arguments: Sequence[str]
+    include_dirs: Mapping[Path, str]  # Each with a text that changes whenever its headers do.
+    message: str  # What is shown while it builds.
+
+    def find(self) -> Path | None:
+        """Where it is, if `build` would have nothing to do."""
+        nvcc = toolchain.find_nvcc()
+        entry = cache.find(self.name, self._material, tool=None if nvcc is None else nvcc.identity)
+        return None if entry is None else entry / self._file
+
+    def build(self) -> Path:
+        if nvcc := toolchain.find_nvcc():
+            make, tool = partial(self._compile, nvcc), nvcc.identity
+            entry = cache.cached(self.name, self._material, make, tool=tool, message=self.message)
+            return entry / self._file
+        if found := self.find():
+            return found
+        raise BuildError(
+            f"{self.name} is not in the cache at {cache.cache_dir()}, and nvcc was not found to "
+            "build it. Install `evt-compiler[cuda]`, put the CUDA toolkit's nvcc on PATH, or point "
+            "CUDACXX at it. Without nvcc, .lower(), .source, .save() and .reference() still work."
+        )
+
+    @property
+    def _file(self) -> str:
+        return f"{self.name}.so"
+
+    @cached_property
+    def _material(self) -> list[str]:
+        flags = [*_HOST_FLAGS, *self.arguments]
+        return toolchain.build_material(flags, self.files, self.include_dirs)
+
+    def _compile(self, nvcc: toolchain.Nvcc, folder: Path) -> None:
+        for path, text in self.files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text, encoding="utf-8")
+        arguments = [*_HOST_FLAGS, *self.arguments, "-o", self._file]
+        result = nvcc.run(arguments, folder, list(self.include_dirs))
+        command = shlex.join(result.args)
+        (folder / LOG).write_text(f"{command}\n{result.stdout}", encoding="utf-8")
+        if result.returncode != 0 or not (folder / self._file).is_file():
+            raise BuildError(
+                f"nvcc could not build {self.name} (exit status {result.returncode}):\n"
+                f"{first_errors(result.stdout)}\n"
+                f"The command was: {command}\n"
+                f"The sources and the whole {LOG} are in {folder}"
+            )
+
+
+def kernel_library(sources: "Sources", architecture: str) -> Library:
+    """For an architecture such as "80" or "90a"."""
+    name, cutlass = sources.name, toolchain.cutlass_include_dir()
+    # Only `include` is searched for <...>, so a kernel called `math` does not hide <math.h>.
+    files = {f"include/{path}": text for path, text in sources.includes.items()}
     gencode = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
-    cutlass = toolchain.cutlass_include_dir()
-    return _cached_library(
+    return Library(
         name,
-        kernel_files(sources),
-        [*_DEVICE_FLAGS, gencode, "-Iinclude"],
+        files | {f"{name}.cu": sources.source, f"{name}.h": sources.header},
+        [*_DEVICE_FLAGS, gencode, "-Iinclude", f"{name}.cu"],
         {cutlass: toolchain.cutlass_digest(cutlass)},
-        routes[route],
-        route=route,
-        message=f"building {name} for sm_{architecture}",
+        f"building {name} for sm_{architecture}",
     )
+
+
+def build(sources: "Sources", architecture: str) -> Path:
+    return kernel_library(sources, architecture).build()
 
 
 def build_library(
@@ -52,47 +100,4 @@ def build_library(
     include_dirs: Mapping[Path, str],
     message: str,
 ) -> Path:
-    """Write `files` into a cache entry, and run nvcc there with `arguments` to make `NAME.so`.
-
-    Each of `include_dirs` comes with a text that changes whenever its headers do.
-    """
-
-    def link(shop: Workshop) -> None:
-        shop.nvcc("-shared", output=f"{name}.so")
-
-    return _cached_library(name, files, arguments, include_dirs, link, "whole", message)
-
-
-def resource_usage(library: Path) -> Usage:
-    """Read from the log that `build` keeps beside the library."""
-    return Usage.from_report(library.with_name(LOG).read_text(encoding="utf-8"))
-
-
-def _cached_library(
-    name: str,
-    files: Mapping[str, str],
-    flags: Sequence[str],
-    include_dirs: Mapping[Path, str],
-    make_library: Callable[[Workshop], object],
-    route: str,
-    message: str,
-) -> Path:
-    library, flags = f"{name}.so", [*_HOST_FLAGS, *flags]
-    material = toolchain.build_material(flags, files, include_dirs)
-    nvcc = toolchain.find_nvcc()
-    if nvcc is None:
-        if entry := cache.find_by_any_tool(name, material):
-            return entry / library
-        raise BuildError(
-            f"{name} is not in the cache at {cache.cache_dir()}, and nvcc was not found to build "
-            "it. Install `evt-compiler[cuda]`, put the CUDA toolkit's nvcc on PATH, or point "
-            "CUDACXX at it. Without nvcc, .lower(), .source, .save() and .reference() still work."
-        )
-
-    def make(folder: Path) -> None:
-        shop = Workshop(name, folder, nvcc, flags, include_dirs)
-        shop.write(files)
-        make_library(shop)
-
-    tool = f"{route} {nvcc.identity}"
-    return cache.cached(name, material, make, tool=tool, message=message) / library
+    return Library(name, files, arguments, include_dirs, message).build()

@@ -66,10 +66,11 @@ def cached(
         return entry
 
 
-def find_by_any_tool(name: str, material: Sequence[str]) -> Path | None:
-    """The newest entry for `material`, whichever tool made it."""
+def find(name: str, material: Sequence[str], *, tool: str | None) -> Path | None:
+    """The entry for `material`, if it is there. With no `tool`, the newest, whichever made it."""
     with _reporting_disk_errors():
-        intact = filter(_is_intact, _family(name, material).glob("*"))
+        pattern = "*" if tool is None else _digest([tool])
+        intact = filter(_is_intact, _family(name, material).glob(pattern))
         return max(intact, key=lambda entry: entry.stat().st_mtime, default=None)
 
 

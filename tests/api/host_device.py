@@ -18,7 +18,7 @@ from evt.frontend.tensors import Tensor
 from evt.ir.binding import extents
 from evt.ir.evaluate import evaluate
 from evt.runtime import driver
-from evt.runtime.workshop import Usage
+from evt.runtime.nvcc_log import Usage
 
 STREAM = 0x5EED
 WORKSPACE_SIZE = 1024

@@ -9,7 +9,7 @@ import evt
 from evt.api import tuning
 from evt.api.kernel import program_of
 from evt.runtime import cache
-from evt.runtime.workshop import TRIVIAL_SPILL_BYTES
+from evt.runtime.nvcc_log import TRIVIAL_SPILL_BYTES
 from tests.api import host_driver
 
 torch = pytest.importorskip("torch")

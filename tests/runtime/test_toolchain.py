@@ -8,7 +8,8 @@ import pytest
 
 from evt.ir.errors import BuildError
 from evt.runtime import toolchain
-from evt.runtime.build import build, resource_usage
+from evt.runtime.build import build
+from evt.runtime.nvcc_log import resource_usage
 
 SOURCE = """
 #include "math.h"

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from evt.backend.config import Config, require
 from evt.backend.families import tma
 from evt.backend.families.family import Family, Problem, Workload, ceil_div
-from evt.backend.families.sm90_nodes import SM100_IMPLEMENTATIONS
+from evt.backend.families.sm100_nodes import IMPLEMENTATIONS
+from evt.backend.targets import is_k_major
+from evt.backend.visitors import SharedNeed
+from evt.ir.nodes import Access
 from evt.ir.tiling import SUBTILE_ROWS, least_subtile_columns
 
 _MULTIPROCESSORS = 148  # A B200's.
@@ -40,7 +43,8 @@ def _complete(workload: Workload, given: Config) -> Config:
     )
     require(config.subtile_columns != 256, given, "a subtile has at most 128 columns")
     require(not given.stream_k, given, "sm100 has no stream-K")
-    tma.check_subtiles(workload.graph, config, given)
+    assert config.subtile_columns is not None
+    tma.check_subtiles(workload.graph, config.subtile_columns, given)
     needed, limit = sum(_budget(workload, config).values()), workload.target.shared_memory
     require(needed <= limit, given, f"it needs {needed} bytes of shared memory, of {limit}")
     return config
@@ -51,9 +55,13 @@ def _budget(workload: Workload, config: Config) -> dict[str, int]:
     rows, columns, depth = config.tile
     stage = (SUBTILE_ROWS + columns * SUBTILE_ROWS // rows) * depth
     tile, subtile = (SUBTILE_ROWS, columns), (SUBTILE_ROWS, config.subtile_columns)
+    c, d = (tma.element_size(workload.graph, access) for access in (Access.C, Access.D))
+    # D is staged where C was, unless they have 8 bits. Without a D, there is a buffer of bytes.
+    own = SharedNeed(loaded=c, stored=0 if c == d > 1 else d or 1)
+    needs = {"C and D": own, **workload.needs}
     return {
         "main loop, at least": 2 * stage * workload.graph.product.a.dtype.size,
-        **tma.epilogue_budget(workload, tile, subtile, _LOAD_STAGES, _STORE_STAGES),
+        **tma.node_budget(needs, tile, subtile, _LOAD_STAGES, _STORE_STAGES),
         "barriers and padding": 4 * tma.BUFFER_ALIGNMENT,
     }
 
@@ -69,12 +77,12 @@ def _estimate(workload: Workload, config: Config, problem: Problem) -> float:
 
 
 def _describe(workload: Workload, config: Config) -> dict[str, object]:
+    product = workload.graph.product
     return {
-        **tma.describe_operands(workload.graph),
+        "stride_a": "KMajor" if is_k_major(product.a, -1) else "MNMajor",
+        "stride_b": "KMajor" if is_k_major(product.b, -2) else "MNMajor",
         "subtile": (SUBTILE_ROWS, config.subtile_columns),
     }
 
 
-FAMILY = Family(
-    "sm100", SM100_IMPLEMENTATIONS, _candidates, _complete, _estimate, _budget, _describe
-)
+FAMILY = Family("sm100", IMPLEMENTATIONS, _candidates, _complete, _estimate, _budget, _describe)

@@ -7,7 +7,7 @@ from functools import cache
 
 from evt.backend.config import Config
 from evt.backend.families.family import Problem, Workload, ceil_div
-from evt.ir.dtypes import Kind
+from evt.backend.families.sm90_tile import may_promote, promotes
 from evt.ir.tiling import least_subtile_columns
 
 _MULTIPROCESSORS = 132
@@ -45,7 +45,7 @@ def candidates(workload: Workload, problem: Problem) -> tuple[Config, ...]:
     return _candidates(
         depth=128 // product.a.dtype.size,
         grouped=product.grouped,
-        may_promote=_may_promote(workload),
+        may_promote=may_promote(workload.graph),
         is_light=workload.instructions <= _LIGHT_EPILOGUE,
         least_columns=least_subtile_columns(workload.graph),
     )
@@ -82,23 +82,6 @@ def _candidates(
     )
 
 
-def _may_promote(workload: Workload) -> bool:
-    dtype = workload.graph.product.a.dtype
-    return dtype.size == 1 and dtype.kind is Kind.FLOAT
-
-
-def promotes(workload: Workload, config: Config) -> bool:
-    """Whether FP8 sums are moved into full floats as they grow."""
-    return _may_promote(workload) and not config.fast_accum
-
-
-def accumulators(workload: Workload, config: Config) -> int:
-    """How many registers of each thread they take. Promotion adds those of 64 rows."""
-    assert config.tile is not None
-    rows = config.tile[0] // (2 if config.schedule == "cooperative" else 1)
-    return (rows + 64 * promotes(workload, config)) * config.tile[1] // 128
-
-
 def estimate(workload: Workload, config: Config, problem: Problem) -> float:
     assert config.tile and config.cluster and config.stages
     (rows, columns, depth), (down, across) = config.tile, config.cluster
@@ -124,7 +107,9 @@ def estimate(workload: Workload, config: Config, problem: Problem) -> float:
     epilogue = rows * columns * (workload.instructions + _EPILOGUE_OVERHEAD) / _EPILOGUE_RATE
     if config.schedule == "cooperative":
         if config.stream_k:
-            main_loop *= _PROMOTING_STREAM_K_DRAG if promotes(workload, config) else _STREAM_K_DRAG
+            main_loop *= (
+                _PROMOTING_STREAM_K_DRAG if promotes(workload.graph, config) else _STREAM_K_DRAG
+            )
         body = length * main_loop + (waves - 1) * epilogue * _COOPERATIVE_EPILOGUE
         end = epilogue + (_handover(rows * columns, left, sharers) if sharers else 0)
     else:
@@ -160,7 +145,7 @@ def _step(
     _, m, n, k = problem
     size = workload.graph.product.a.dtype.size
     multiply = rows * columns * size / _TENSOR_RATE
-    if config.schedule == "pingpong" and promotes(workload, config):
+    if config.schedule == "pingpong" and promotes(workload.graph, config):
         multiply *= _PINGPONG_PROMOTION
     loaded = min(rows, m)
     intake = (loaded + columns) * size / _INTAKE_RATE
