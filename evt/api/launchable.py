@@ -11,6 +11,7 @@ import numpy as np
 from evt.api.inputs import Inputs, Leaf, facts, layout_of
 from evt.api.layouts import check_result
 from evt.api.memo import Memo
+from evt.api.reuse import Equals
 from evt.api.spills import replace_if_spilling, report_spill
 from evt.api.stages import Program, Trace
 from evt.frontend.call import Signature, flatten_out
@@ -205,7 +206,8 @@ class Launchable(ABC):
     ) -> Program:
         """`program`, or another for the same graph that proves better once it is built."""
         if not match.trace.options.tune:
-            return replace_if_spilling(program, match.sizes, device)
+            equals = Equals(program.lowered, tuple(program.lowered.equals(match.sizes)))
+            return replace_if_spilling(equals.prefer_built(device), match.sizes, device)
         from evt.api.tuning import tuned
 
         leaves: Sequence[Any] = inputs.leaves

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from evt.api import spills, tuning
+from evt.api import reuse, spills, tuning
 from evt.api.inputs import Inputs, Leaf, shape_of
 from evt.api.launchable import Match
 from evt.api.layouts import check_result, choose_specs
@@ -33,14 +33,20 @@ def prebuild(
     # For each first choice, the lists of those that may take its place.
     choices: dict[Program, dict[tuple[Config, ...], None]] = {}
     counts = _row_counts(m)
+    # Calls that have the same options are planned once.
+    wishes: dict[tuple[reuse.Equals, tuple[Config, ...]], None] = {}
     with progress(f"planning for {len(counts)} values of m"):
         for lowered, sizes in _calls(matches, inputs, out, counts, target):
             if lowered.trace.options.tune:
                 for config in tuning.candidates(lowered, sizes):
                     choices[lowered.program_with(config)] = {(): None}
             else:
-                first, *others = lowered.rank(sizes)[: spills.MAX_TRIED]
-                choices.setdefault(lowered.program_with(first), {})[tuple(others)] = None
+                equals = reuse.Equals(lowered, tuple(lowered.equals(sizes)))
+                wishes[equals, tuple(lowered.rank(sizes)[: spills.MAX_TRIED])] = None
+        covering = reuse.cover([equals for equals, _ in wishes], device)
+    for equals, ranked in wishes:
+        first = covering[equals]
+        choices.setdefault(first, {})[spills.next_choices(ranked, first)] = None
 
     chosen: dict[Program, list[Program]] = {program: [] for program in choices}
 

@@ -16,10 +16,14 @@ _reported: WeakSet[Program] = WeakSet()
 
 
 def replace_if_spilling(program: Program, sizes: Mapping[str, int], device: int) -> Program:
-    """`program` is the first choice for these sizes."""
     if program.spill_bytes(device) <= TRIVIAL_SPILL_BYTES:
         return program
-    return least_spilling(program, program.lowered.rank(sizes)[1:MAX_TRIED], device)
+    return least_spilling(program, next_choices(program.lowered.rank(sizes), program), device)
+
+
+def next_choices(ranked: Sequence[Config], program: Program) -> tuple[Config, ...]:
+    """Those that may take its place."""
+    return tuple(x for x in ranked[:MAX_TRIED] if x != program.plan.config)[: MAX_TRIED - 1]
 
 
 def least_spilling(first: Program, others: Sequence[Config], device: int | None) -> Program:

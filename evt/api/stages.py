@@ -11,7 +11,7 @@ from evt.api.inputs import Inputs, Leaf, dtype_of, spec_of
 from evt.api.memo import Memo
 from evt.api.options import Options
 from evt.backend.config import Config
-from evt.backend.heuristics import choose_config, rank_configs
+from evt.backend.heuristics import choose_config, equal_configs, rank_configs
 from evt.backend.plan import Plan, make_plan
 from evt.backend.render import Sources, render
 from evt.backend.targets import fit_target
@@ -30,7 +30,7 @@ from evt.ir.target import Target
 from evt.passes.manager import Pass, PassManager
 from evt.passes.pipeline import default_passes
 from evt.runtime import driver
-from evt.runtime.build import build
+from evt.runtime.build import build, is_cached
 from evt.runtime.launcher import Launcher
 from evt.runtime.nvcc_log import resource_usage
 from evt.runtime.overlap import Aliasing, find_aliasing
@@ -133,6 +133,10 @@ class Lowered:
     def rank(self, sizes: Mapping[str, int]) -> list[Config]:
         return rank_configs(self.graph, self.target, self.trace.options.config, sizes)
 
+    def equals(self, sizes: Mapping[str, int]) -> list[Config]:
+        """The best configuration, and those that can take its place without anyone noticing."""
+        return equal_configs(self.graph, self.target, self.trace.options.config, sizes)
+
     def program_with(self, config: Config) -> "Program":
         """`config` is complete."""
         return self._programs.obtain(config, lambda: Program(self, self._plan(config)))
@@ -168,6 +172,10 @@ class Program:
     def _spills(self) -> Memo[int | None, int]:
         return Memo(64)
 
+    @cached_property
+    def _were_cached(self) -> Memo[str, bool]:
+        return Memo(64)
+
     def architecture(self, device: int | None) -> str:
         """nvcc's name for what to build. With no device, that of the target's first card."""
         target = self.plan.target
@@ -190,6 +198,12 @@ class Program:
             library = build(self.sources, architecture)
             self._launchers[architecture] = Launcher(library, self.plan.interface)
         return self._launchers[architecture]
+
+    def is_built(self, device: int | None) -> bool:
+        """By this process, or in the cache when this process first looked."""
+        architecture = self.architecture(device)
+        look = partial(is_cached, self.sources, architecture)
+        return architecture in self._launchers or self._were_cached.obtain(architecture, look)
 
     def spill_bytes(self, device: int | None) -> int:
         """Builds it, to see."""

@@ -1,11 +1,13 @@
 """Chooses a configuration: a pure function of the graph, the target and the sizes."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import takewhile
+from operator import itemgetter
 
 from evt.backend.config import Config, MisfitError
 from evt.backend.families import FAMILIES
-from evt.backend.families.family import Problem
+from evt.backend.families.family import Problem, ceil_div
 from evt.backend.workload import workload_of
 from evt.ir.errors import TargetError
 from evt.ir.graph import Graph
@@ -15,6 +17,7 @@ from evt.ir.tiling import least_subtile_columns
 
 # What is assumed of sizes that are not known yet.
 _USUAL_SIZES = {"l": 1, "m": 4096, "n": 4096, "k": 4096}
+_ABOUT_AS_FAST = 1.02
 
 
 def choose_config(
@@ -28,14 +31,33 @@ def rank_configs(
     graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int] | None
 ) -> list[Config]:
     """All that are worth trying and agree with `overrides`, from the most promising on."""
+    return list(_estimates(graph, target, overrides, _problem(graph, sizes or _USUAL_SIZES)))
+
+
+def equal_configs(
+    graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int]
+) -> list[Config]:
+    """The best, and then those that are about as fast and give the very same bits."""
+    times = _estimates(graph, target, overrides, _problem(graph, sizes))
+    order = partial(FAMILIES[target.family].sum_order, workload_of(graph, target))
+    best = next(iter(times))
+    close = takewhile(lambda config: times[config] <= times[best] * _ABOUT_AS_FAST, times)
+    return [config for config in close if order(config) == order(best)]
+
+
+@lru_cache(maxsize=64)
+def _estimates(
+    graph: Graph, target: Target, overrides: Config, problem: Problem
+) -> Mapping[Config, float]:
+    """From the shortest time on."""
     family, workload = FAMILIES[target.family], workload_of(graph, target)
-    problem = _problem(graph, sizes or _USUAL_SIZES)
     # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
     candidates = [overrides] if overrides.tile else list(family.candidates(workload, problem))
     configs = list(filter(None, (_complete(graph, target, overrides, x) for x in candidates)))
     if not configs:
         _refuse(graph, target, overrides, candidates)
-    return sorted(dict.fromkeys(configs), key=lambda x: family.estimate(workload, x, problem))
+    times = {config: family.estimate(workload, config, problem) for config in configs}
+    return dict(sorted(times.items(), key=itemgetter(1)))
 
 
 def _refuse(graph: Graph, target: Target, overrides: Config, candidates: list[Config]) -> None:
@@ -74,6 +96,9 @@ def _problem(graph: Graph, sizes: Mapping[str, int]) -> Problem:
     product = graph.product
     l, m, n, k = (max(x.evaluate(sizes), 1) for x in (product.l, product.m, product.n, product.k))
     if product.grouped:
-        return Problem(l, max(m // l, 1), n, k)
-    # The launcher runs a batch against one matrix as a single product, where it can.
-    return Problem(1, l * m, n, k) if len(product.b.shape) == 2 else Problem(l, m, n, k)
+        m = max(m // l, 1)
+    elif len(product.b.shape) == 2:
+        # The launcher runs a batch against one matrix as a single product, where it can.
+        l, m = 1, l * m
+    # Every tile's height is a multiple of 8, so the sizes in between can share one choice.
+    return Problem(l, ceil_div(m, 8) * 8, n, k)

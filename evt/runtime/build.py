@@ -92,6 +92,10 @@ def build(sources: "Sources", architecture: str) -> Path:
     return kernel_library(sources, architecture).build()
 
 
+def is_cached(sources: "Sources", architecture: str) -> bool:
+    return kernel_library(sources, architecture).find() is not None
+
+
 def build_library(
     name: str,
     files: Mapping[str, str],

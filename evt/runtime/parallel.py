@@ -13,7 +13,7 @@ from evt.runtime.progress import progress
 
 T = TypeVar("T")
 
-_BYTES_PER_BUILD = 3_500_000_000
+_BYTES_PER_BUILD = 3_500_000_000  # For a kernel that stands on CUTLASS's collectives.
 
 
 def build_each(build: Callable[[T], object], items: Sequence[T], purpose: str) -> None:

@@ -104,12 +104,16 @@ def install(monkeypatch):
         device.builds.append((plan, architecture))
         return plan
 
+    def is_cached(plan, architecture):
+        return any(x.config == plan.config and x.graph is plan.graph for x, _ in device.builds)
+
     def resource_usage(library):
         return Usage(168, device.spills.get(getattr(library, "config", None), 0))
 
     monkeypatch.setattr(frameworks, "Tensor", tensor)
     monkeypatch.setattr(stages, "render", lambda plan: plan)
     monkeypatch.setattr(stages, "build", build)
+    monkeypatch.setattr(stages, "is_cached", is_cached)
     monkeypatch.setattr(stages, "resource_usage", resource_usage)
     monkeypatch.setattr(stages, "Launcher", lambda plan, _: HostLauncher(device, plan))
     monkeypatch.setattr(driver, "compute_capability", lambda _: device.capability)

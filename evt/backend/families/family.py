@@ -1,6 +1,6 @@
 """What a family of kernels provides."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,6 +40,8 @@ class Family:
     budget: Callable[[Workload, Config], dict[str, int]]
     # The C++ names and numbers that the family's template prints.
     describe: Callable[[Workload, Config], Mapping[str, object]]
+    # Two configurations for which this is equal add in the same order, and so give the same bits.
+    sum_order: Callable[[Workload, Config], Hashable] = lambda _, config: config
 
 
 def ceil_div(size: int, unit: int) -> int:

@@ -1,5 +1,7 @@
 """evt's own warp-specialised Hopper kernel: which configurations it takes, and its C++ names."""
 
+from collections.abc import Hashable
+
 from evt.backend.config import Config, require
 from evt.backend.families import sm90_buffers, sm90_model, tma
 from evt.backend.families.family import Family, Workload
@@ -15,6 +17,7 @@ from evt.backend.families.sm90_tile import (
     why_not_swapped,
 )
 from evt.backend.targets import is_k_major
+from evt.ir import nodes
 from evt.ir.dtypes import f32, i8
 from evt.ir.graph import Graph, Product
 from evt.ir.tiling import least_subtile_columns
@@ -126,6 +129,13 @@ def _describe_instruction(product: Product, is_swapped: bool) -> dict[str, str]:
     }
 
 
+def _sum_order(workload: Workload, config: Config) -> Hashable:
+    assert config.tile is not None
+    if config.stream_k or workload.graph.find(nodes.Partial):
+        return config
+    return config.tile[2] if promotes(workload.graph, config) else None
+
+
 FAMILY = Family(
     "sm90",
     IMPLEMENTATIONS,
@@ -134,4 +144,5 @@ FAMILY = Family(
     sm90_model.estimate,
     sm90_buffers.budget,
     _describe,
+    _sum_order,
 )
