@@ -132,8 +132,10 @@ struct Partial : Op {
                                     Input const& input, Positions const&... positions) {
     if constexpr (kOverColumns) {
       along_rows(args, state, site, input, positions...);
-    } else {
+    } else if constexpr (kOverRows) {
       along_columns(args, state, site, input, positions...);
+    } else {
+      one_by_one<Tiling>(args, site, input, positions...);
     }
     return input;
   }
@@ -171,30 +173,34 @@ struct Partial : Op {
   CUTLASS_DEVICE static void along_columns(Arguments const& args, State<Tiling>& state,
                                            Site const& site, Inputs const&... inputs) {
     int const lane = threadIdx.x % 32, rows_left = args.sizes.rows - site.row;
+    auto* const running = state.running + site.column_slot * Tiling::kColumns;
+    CUTLASS_PRAGMA_UNROLL
+    for (int c = 0; c < Tiling::kColumns; ++c) {
+      auto const own = detail::in_thread<Reducer, Tiling::kRows>(
+          [&](int r) { return Tiling::index(r, c); },
+          [&](int r) { return Tiling::row_offset(r) < rows_left; }, inputs...);
+      running[c] = Reducer::combine(running[c], own);
+    }
+    if (!site.ends_columns) return;
+    bool const is_writer = !(lane & ~Tiling::kRowLanes) && site.row_band < args.partials.extents[1];
     CUTLASS_PRAGMA_UNROLL
     for (int c = 0; c < Tiling::kColumns; ++c) {
       int const column = site.column + Tiling::column_offset(c);
-      if constexpr (kOverRows) {
-        auto const own = detail::in_thread<Reducer, Tiling::kRows>(
-            [&](int r) { return Tiling::index(r, c); },
-            [&](int r) { return Tiling::row_offset(r) < rows_left; }, inputs...);
-        auto& running = state.running[site.column_slot * Tiling::kColumns + c];
-        running = Reducer::combine(running, own);
-        if (!site.ends_columns) continue;
-        auto const total = flush(running, ~Tiling::kRowLanes);
-        if (!(lane & ~Tiling::kRowLanes) && column < args.sizes.columns &&
-            site.row_band < args.partials.extents[1]) {
-          args.partials.at(site.l, site.row_band, column) = total;
-        }
-      } else {
-        CUTLASS_PRAGMA_UNROLL
-        for (int r = 0; r < Tiling::kRows; ++r) {
-          int const row = site.row + Tiling::row_offset(r);
-          if (!args.sizes.owns(site.l, row, column)) continue;
-          args.partials.at(site.l, row, column) = detail::in_thread<Reducer, 1>(
-              [&](int) { return Tiling::index(r, c); }, [](int) { return true; }, inputs...);
-        }
-      }
+      auto const total = flush(running[c], ~Tiling::kRowLanes);
+      if (is_writer && column < args.sizes.columns) args.partials.at(site.l, site.row_band, column) = total;
+    }
+  }
+
+  // Only l is reduced, so each element is a partial result.
+  template <class Tiling, class... Inputs>
+  CUTLASS_DEVICE static void one_by_one(Arguments const& args, Site const& site, Inputs const&... inputs) {
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < Tiling::kRows * Tiling::kColumns; ++i) {
+      int const r = i / Tiling::kColumns, c = i % Tiling::kColumns;
+      int const row = site.row + Tiling::row_offset(r), column = site.column + Tiling::column_offset(c);
+      if (!args.sizes.owns(site.l, row, column)) continue;
+      args.partials.at(site.l, row, column) = detail::in_thread<Reducer, 1>(
+          [&](int) { return Tiling::index(r, c); }, [](int) { return true; }, inputs...);
     }
   }
 

@@ -87,10 +87,7 @@ class Loader {
     }
 
    private:
-#ifndef EVT_X_PREFETCH
-#define EVT_X_PREFETCH 64
-#endif
-    static constexpr int kPrefetchedBytes = EVT_X_PREFETCH << 10;
+    static constexpr int kPrefetchedBytes = 128 << 10;
 
     template <class Copy>
     CUTLASS_DEVICE void for_boxes(int step, Copy const& copy) const {

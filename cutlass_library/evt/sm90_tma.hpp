@@ -2,9 +2,6 @@
 #pragma once
 
 #include <cuda.h>
-#ifndef EVT_X_PROMO
-#define EVT_X_PROMO CU_TENSOR_MAP_L2_PROMOTION_L2_128B
-#endif
 
 #include "elements.hpp"
 #include "launch.hpp"
@@ -85,7 +82,7 @@ class TensorMap {
     if (!encoder) return fail(kCudaError, "the CUDA driver has no cuTensorMapEncodeTiled");
     auto const encode = [&] {
       return encoder(&map_, kType, kRank, const_cast<void*>(data), extents, strides + 1, box, steps,
-                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, EVT_X_PROMO,
+                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     };
     CUresult result = encode();

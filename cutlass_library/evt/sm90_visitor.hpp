@@ -28,6 +28,7 @@ struct Subtiles {
     site.row += epi_m * kSubtileRows;
     site.column += epi_n * kSubtileColumns;
     site.row_slot = epi_m;
+    site.column_slot = 0;  // Again, or the compiler would keep what it indexes out of registers.
     site.ends_rows = epi_n == kTileColumns / kSubtileColumns - 1;
     site.ends_columns = epi_m == kRowSlots - 1;
     return site;

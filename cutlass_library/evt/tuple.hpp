@@ -16,13 +16,14 @@ using IndicesBelow = std::make_integer_sequence<int, kCount>;
 
 namespace detail {
 
-template <int kIndex, class T, bool kIsEmpty = std::is_empty_v<T>>
+// Two empty objects of one type cannot share an address, so each tuple's slots have types of their own.
+template <class Owner, int kIndex, class T, bool kIsEmpty = std::is_empty_v<T>>
 struct Slot {
   T value;
 };
 
-template <int kIndex, class T>
-struct Slot<kIndex, T, true> {
+template <class Owner, int kIndex, class T>
+struct Slot<Owner, kIndex, T, true> {
   Slot() = default;
   CUTLASS_HOST_DEVICE Slot(T const&) {}
 };
@@ -31,9 +32,9 @@ template <class Order, class... Ts>
 struct Slots;
 
 template <int... kIndices, class... Ts>
-struct Slots<Indices<kIndices...>, Ts...> : Slot<kIndices, Ts>... {
+struct Slots<Indices<kIndices...>, Ts...> : Slot<void(Ts...), kIndices, Ts>... {
   Slots() = default;
-  CUTLASS_HOST_DEVICE Slots(Ts const&... values) : Slot<kIndices, Ts>{values}... {}
+  CUTLASS_HOST_DEVICE Slots(Ts const&... values) : Slot<void(Ts...), kIndices, Ts>{values}... {}
 };
 
 }  // namespace detail
@@ -41,18 +42,18 @@ struct Slots<Indices<kIndices...>, Ts...> : Slot<kIndices, Ts>... {
 template <class... Ts>
 using Tuple = detail::Slots<IndicesBelow<sizeof...(Ts)>, Ts...>;
 
-template <int kIndex, class T>
-CUTLASS_HOST_DEVICE T& get(detail::Slot<kIndex, T, false>& slot) {
+template <int kIndex, class Owner, class T>
+CUTLASS_HOST_DEVICE T& get(detail::Slot<Owner, kIndex, T, false>& slot) {
   return slot.value;
 }
 
-template <int kIndex, class T>
-CUTLASS_HOST_DEVICE T const& get(detail::Slot<kIndex, T, false> const& slot) {
+template <int kIndex, class Owner, class T>
+CUTLASS_HOST_DEVICE T const& get(detail::Slot<Owner, kIndex, T, false> const& slot) {
   return slot.value;
 }
 
-template <int kIndex, class T>
-CUTLASS_HOST_DEVICE T get(detail::Slot<kIndex, T, true> const&) {
+template <int kIndex, class Owner, class T>
+CUTLASS_HOST_DEVICE T get(detail::Slot<Owner, kIndex, T, true> const&) {
   return {};
 }
 

@@ -14,7 +14,8 @@ from evt.runtime.nvcc_log import LOG, first_errors
 if TYPE_CHECKING:
     from evt.backend.render import Sources
 
-_HOST_FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden", "-shared")
+# The host's code only fills in arguments. The device's is fully optimised at any level.
+_HOST_FLAGS = ("-std=c++17", "-O1", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden", "-shared")
 _DEVICE_FLAGS = ("-fmad=false", "--expt-relaxed-constexpr", "-cudart=static", "-Xptxas=-v")
 
 

@@ -1,5 +1,5 @@
-// Walks stream-K schedules as the kernel's clusters would. Prints each one's tiles, clusters, depth
-// and sharers, and stops at the first that is wrong.
+// Walks stream-K schedules as the kernel's clusters would. Prints each one's tiles, clusters, depth,
+// costs and sharers, and stops at the first that is wrong.
 
 #include <cstdio>
 #include <map>
@@ -23,12 +23,13 @@ char const* fault_of(evt::Shares const& shares, unsigned tiles) {
       }
       ++owners[piece.tile];
       int start = piece.start;
-      shares.for_helpers(cluster, piece.start, [&](int helper) {
+      for (int before = 1; before <= shares.helpers(cluster, piece.start); ++before) {
+        int const helper = cluster - before;
         has_waited = true;
         evt::Piece const given = handed_over.at(helper);
         start = given.tile == piece.tile && given.start + given.count == start ? given.start : -1;
         handed_over.erase(helper);
-      });
+      }
       if (start != 0) return "a tile's pieces do not add up to its depth";
     }
   }
@@ -42,13 +43,15 @@ int main() {
   for (int clusters : {1, 7, 33, 66, 132, 144}) {
     for (int depth : {1, 11, 12, 17, 64, 97, 224, 65536, 65537, 1 << 26}) {
       for (unsigned tiles = 1; tiles < 300; ++tiles) {
-        auto const shares = evt::Shares::of(tiles, clusters, depth);
+        evt::TileCost const costs[] = {{1024, 128 * 256}, {368, 8 * 64}, {655, 64 * 64}};
+        evt::TileCost const cost = costs[tiles % 3];
+        auto const shares = evt::Shares::of(tiles, clusters, depth, cost);
         auto const fault = shares.clusters > clusters ? "too many clusters" : fault_of(shares, tiles);
         if (fault) {
           std::printf("%s: %u tiles, %d clusters, depth %d", fault, tiles, clusters, depth);
           return 1;
         }
-        std::printf("%u %d %d %d\n", tiles, clusters, depth, shares.sharers);
+        std::printf("%u %d %d %d %d %d\n", tiles, clusters, depth, cost.step, cost.sums, shares.sharers);
       }
     }
   }

@@ -11,7 +11,7 @@ template <int kDown, int kAcross, bool kTurns>
 char const* fault_of(int rows, int columns, evt::Panels panels) {
   using Cover = evt::Cover<kDown, kAcross, kTurns>;
   Cover const cover = Cover::of(rows, columns);
-  using Divisor = std::conditional_t<kAcross == 1, cutlass::FastDivmod, evt::PlainDivisor>;
+  using Divisor = std::conditional_t<kAcross == 1, evt::FastDivisor, evt::PlainDivisor>;
   evt::TileOrder<Cover, Divisor> const order(cover, panels);
   std::set<std::pair<int, int>> taken;
   for (int position = 0; position < cover.size(); ++position) {
@@ -34,7 +34,19 @@ char const* fault_of(int rows, int columns, evt::Panels panels) {
   return int(taken.size()) == rows * columns ? nullptr : "a tile is left out";
 }
 
+bool divides_exactly(int divisor) {
+  evt::FastDivisor const fast(divisor);
+  int const last_multiple = INT32_MAX / divisor * divisor;
+  for (int dividend : {0, divisor - 1, divisor, last_multiple - 1, last_multiple, INT32_MAX}) {
+    if (fast.div(dividend) != dividend / divisor) return false;
+  }
+  return true;
+}
+
 int main() {
+  for (int64_t divisor = 1; divisor <= INT32_MAX; divisor += 1 + divisor / 1000) {
+    if (!divides_exactly(int(divisor))) return std::printf("wrong quotient by %d", int(divisor)), 1;
+  }
   int walked = 0;
   for (auto check : {fault_of<2, 1, true>, fault_of<2, 1, false>, fault_of<1, 1, false>,
                      fault_of<1, 2, false>, fault_of<2, 2, false>, fault_of<4, 1, false>}) {

@@ -61,7 +61,6 @@ class Machine:
         (self.bin / "version").write_text("13.0")
         (self.bin / "calls").touch()
         monkeypatch.setenv("EVT_CACHE_DIR", str(self.cache))
-        monkeypatch.setenv("EVT_BUILD", "whole")
         monkeypatch.setenv("CUDACXX", str(self.bin / "nvcc"))
         monkeypatch.setenv("CUTLASS_PATH", str(root / "cutlass"))
 

@@ -89,8 +89,8 @@ def _check_swapped(graph: Graph, given: Config) -> None:
     require(
         rows % step == 0 and rows <= 256 and columns in _LEFT_SIZES,
         given,
-        f"a tile has 64, 128 or 256 rows, or with swap_operands that many columns and a multiple of "
-        f"{step} rows, up to 256",
+        f"a tile has 64, 128 or 256 rows, or with swap_operands that many columns and a multiple "
+        f"of {step} rows, up to 256",
     )
     obstacle = why_not_swapped(graph)
     if obstacle is None and swapped_subtile_rows(graph, rows) is None:

@@ -7,13 +7,15 @@ from itertools import product
 from evt.backend.config import Config, MisfitError, require
 from evt.backend.families import tma
 from evt.backend.families.family import Workload, ceil_div
-from evt.backend.families.sm90_tile import BAND, Part, subtile_shape
+from evt.backend.families.sm90_tile import BAND, Part, accumulators, subtile_shape
 from evt.backend.visitors import SharedNeed
 from evt.ir.nodes import Access
 from evt.ir.tiling import least_subtile_columns
 
 _MAX_STAGES = 16
-_ENOUGH_STAGES = 4
+_FRAGMENT_REGISTERS = 224
+_ENOUGH_BYTES = 160 << 10  # In the main loop's stages, to hide the latency of memory.
+_WHOLE_LINE = 128  # Bytes. With shorter lines, TMA writes a result about a third more slowly.
 
 
 def needs_of(workload: Workload) -> dict[str, SharedNeed]:
@@ -55,7 +57,7 @@ def with_buffers(workload: Workload, config: Config, given: Config) -> Config:
         filled = (_with_most_stages(workload, option, given.stages) for option in options)
         if fitting := [option for option in filled if (option.stages or 0) >= 2]:
             # The epilogue gives up buffers only where the main loop is short of them.
-            enough = given.stages or _ENOUGH_STAGES
+            enough = given.stages or ceil_div(_ENOUGH_BYTES, _stage_bytes(workload, config))
             best = max(fitting, key=lambda option: min(option.stages or 0, enough))
             if best.stages == given.stages or not given.stages or len(options) > 1:
                 return best
@@ -82,7 +84,9 @@ def _options(workload: Workload, config: Config, given: Config) -> Iterator[Sequ
     widths = (
         [given.subtile_columns] if given.subtile_columns else _subtile_columns(workload, config)
     )
-    loads = [given.load_stages] if given.load_stages else [4, 3, 2]
+    # Vectors come a whole tile at a time, and can do with one stage.
+    fewest = 2 if any(need.loaded for need in needs_of(workload).values()) else 1
+    loads = [given.load_stages] if given.load_stages else range(4, fewest - 1, -1)
     yield combinations(stores, widths, loads)
 
     least = BAND if config.swap_operands else least_subtile_columns(workload.graph)
@@ -97,14 +101,17 @@ def _up_to(count: int) -> list[int]:
 
 
 def _subtile_columns(workload: Workload, config: Config) -> list[int]:
-    """Wider where little passes through shared memory, to keep TMA's lines long."""
+    """From as many as make whole lines down to the least."""
     assert config.tile is not None
     graph, least = workload.graph, least_subtile_columns(workload.graph)
     if config.swap_operands:
         return [BAND]
-    size = sum(need.loaded + need.stored for need in needs_of(workload).values())
-    can_widen = least < 64 and config.tile[1] % 64 == 0 and tma.can_have_subtiles(graph, 64)
-    return [64, least] if can_widen and size <= 2 else [least]
+    sizes = [need.loaded or need.stored for need in needs_of(workload).values()]
+    wanted = _WHOLE_LINE / (max(sizes) or 4)
+    # A thread holds each tile's fragment beside its sums.
+    room = 4 * (_FRAGMENT_REGISTERS - accumulators(graph, config)) / max(sum(sizes), 1)
+    wider = (x for x in (128, 64) if least < x <= min(wanted, room) and config.tile[1] % x == 0)
+    return [*(x for x in wider if tma.can_have_subtiles(graph, x)), least]
 
 
 def _with_most_stages(workload: Workload, config: Config, most: int | None) -> Config:
