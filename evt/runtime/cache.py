@@ -154,13 +154,14 @@ def _is_intact(entry: Path) -> bool:
         return False
     try:
         recorded = json.loads((entry / _CHECKSUMS).read_bytes())
-        return all(_checksum(entry / file) == checksum for file, checksum in recorded.items())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return bool(recorded) and recorded == _checksums(entry)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
         return False
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    return {file.relative_to(folder).as_posix(): _checksum(file) for file in _files(folder)}
+    files = (file for file in _files(folder) if file != folder / _CHECKSUMS)
+    return {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
 
 
 def _checksum(file: Path) -> str:

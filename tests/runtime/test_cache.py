@@ -1,5 +1,6 @@
 """The cache, through `build`, with a script in nvcc's place and real processes."""
 
+import json
 import os
 import pty
 import shutil
@@ -197,6 +198,18 @@ def test_a_damaged_entry_is_built_again(machine, monkeypatch, file, damage):
             build_demo()
     assert build_demo().read_text() == WHOLE_LIBRARY
     assert machine.compiles == 2
+
+
+@pytest.mark.parametrize("text", ["[]", "{}", "null", "1", '{"": ""}', '{"include": 1}', None])
+def test_checksums_must_cover_the_whole_entry(machine, text):
+    library = build_demo()
+    checksums = library.with_name("checksums.json")
+    others = json.loads(checksums.read_text())
+    del others[library.name]
+    checksums.write_text(text or json.dumps(others))
+    library.write_text("damaged")
+    assert libraries() == []
+    assert build_demo().read_text() == WHOLE_LIBRARY
 
 
 def test_a_full_disk_is_reported_and_leaves_nothing(machine):
