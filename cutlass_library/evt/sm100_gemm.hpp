@@ -1,6 +1,23 @@
 // CUTLASS's SM100 kernels around a visitor tree, as its builders and its device adapter make them.
 #pragma once
 
+#include <cutlass/cuda_host_adapter.hpp>
+
+#include "small_tensor_map.hpp"
+
+// CuTe makes each of its descriptors through this call. CUTLASS mends them itself from 4.3.4 on.
+template <>
+__forceinline__ CUresult cutlass::call_cuTensorMapEncodeTiled(
+    CUtensorMap* map, CUtensorMapDataType type, int rank, void* data, uint64_t* extents,
+    uint64_t* strides, uint32_t* box, uint32_t* steps, CUtensorMapInterleave interleave,
+    CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  // With an unsigned rank, this is CUTLASS's own template.
+  CUresult const result = call_cuTensorMapEncodeTiled(map, type, unsigned(rank), data, extents, strides,
+                                                      box, steps, interleave, swizzle, promotion, fill);
+  evt::mend_small_tensor_map(*map, type, rank, extents, strides);
+  return result;
+}
+
 // clang-format off: CUTLASS's headers rely on those before them.
 #include "sm100_tiling.hpp"
 #include <cutlass/gemm/collective/collective_builder.hpp>
@@ -60,6 +77,11 @@ struct Gemm {
 
   static Status launch(Problem problem, Arguments epilogue, void* workspace, cudaStream_t stream) {
     EVT_TRY(require_major(10, 10, "a kernel for sm100 needs a card of compute capability 10"));
+    if constexpr (std::is_integral_v<ElementA>) {
+      int minor = 0;
+      EVT_TRY(device_attribute<cudaDevAttrComputeCapabilityMinor>(minor));
+      if (minor != 0) return fail(kWrongDevice, "an INT8 kernel for sm100 needs compute capability 10.0");
+    }
     EVT_REQUIRE(problem.l < 65536, "l must be below 65536 on sm100");
     Arena arena(workspace);
     auto const [zeros, unused_row] = carve(arena, problem);

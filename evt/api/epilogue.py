@@ -62,7 +62,7 @@ class Epilogue(Launchable):
         device = _first_device(inputs)
 
         specs = choose_specs(trace, inputs, flatten_out(out, trace.results), sizes)
-        lowered = trace.lower(specs, self._target(device))
+        lowered = trace.lower(specs, self._target(inputs, device))
         if sizes is not None:
             check_guards(lowered.graph.guards, sizes)
         return Kernel(lowered.program(sizes), self._signature, device)
@@ -79,7 +79,7 @@ class Epilogue(Launchable):
 
         inputs = self._inputs(a, b, args, kwargs)
         device = _first_device(inputs)
-        programs = prebuild(self._matches, inputs, out, m, self._target(device), device)
+        programs = prebuild(self._matches, inputs, out, m, self._target(inputs, device), device)
         return [Kernel(program, self._signature, device) for program in programs]
 
     def __get__(self, instance: object, owner: type | None = None) -> "Epilogue":
@@ -136,7 +136,7 @@ class Epilogue(Launchable):
 
     def _program(self, match: Match, inputs: Inputs, out: Sequence[Leaf], device: int) -> Program:
         specs = choose_specs(match.trace, inputs, out, match.sizes)
-        return match.trace.lower(specs, self._target(device)).program(match.sizes)
+        return match.trace.lower(specs, self._target(inputs, device)).program(match.sizes)
 
     def _is_current(self, trace: Trace) -> bool:
         return not trace.watch.is_stale()
@@ -144,12 +144,12 @@ class Epilogue(Launchable):
     def _trace(self, inputs: Inputs) -> Trace:
         return Trace(self._signature, self._options, inputs)
 
-    def _target(self, device: int | None) -> Target:
+    def _target(self, inputs: Inputs, device: int | None) -> Target:
         if self._options.target is not None:
             return self._options.target
         if device is None:
             return get_target(_DEFAULT_TARGET)
-        return target_for_capability(driver.compute_capability(device))
+        return target_for_capability(driver.compute_capability(device), inputs.a.dtype)
 
 
 def _is_same(first: Trace, second: Trace) -> bool:

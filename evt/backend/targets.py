@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from evt.ir.dims import ONE
-from evt.ir.dtypes import bf16, e4m3, e5m2, f16, f32, i8
+from evt.ir.dtypes import DType, bf16, e4m3, e5m2, f16, f32, i8
 from evt.ir.errors import TargetError
 from evt.ir.graph import Product
 from evt.ir.nodes import Access
@@ -13,12 +13,14 @@ from evt.ir.target import Target
 
 _VECTORS = frozenset((Access.DIRECT, Access.SCALAR, Access.ROW, Access.COLUMN))
 # Cards from 8.9 on. Those of 12.x have SM89's tensor instructions and its shared memory.
-_FP8_CARDS = ((89, "89"), (90, "90"), (100, "100"), (103, "103"), (120, "120"), (121, "121"))
+_FP8_CARDS = tuple((card, str(card)) for card in (89, 90, 100, 103, 107, 110, 120, 121))
+# By family and card, the operands that the family's own instructions lack there.
+_LACKS = {("sm100", 103): (i8,)}
 
 SM80 = Target(
     name="sm80",
     family="sm80",
-    architectures=((80, "80"), (86, "86"), (87, "87"), *_FP8_CARDS),
+    architectures=((80, "80"), (86, "86"), (87, "87"), (88, "88"), *_FP8_CARDS),
     shared_memory=101_376,
     operand_types=(f16, bf16, f32, i8),
     loads=_VECTORS | {Access.TILE},
@@ -70,9 +72,9 @@ def get_target(name: object) -> Target:
     return target_for_capability(int(match[1] + match[2]))
 
 
-def target_for_capability(capability: int) -> Target:
+def target_for_capability(capability: int, operand: DType | None = None) -> Target:
     """The best target for a card, where 90 stands for compute capability 9.0."""
-    target = _native_target(capability)
+    target = _native_target(capability, operand)
     if target is None:
         cards = ", ".join(f"{number / 10}" for number, _ in SM80.architectures)
         raise TargetError(
@@ -81,9 +83,18 @@ def target_for_capability(capability: int) -> Target:
     return target
 
 
-def _native_target(capability: int) -> Target | None:
+def _native_target(capability: int, operand: DType | None = None) -> Target | None:
     newest_first = reversed(TARGETS.values())
-    return next((x for x in newest_first if capability in dict(x.architectures)), None)
+    return next((x for x in newest_first if capability in dict(_cards(x, operand))), None)
+
+
+def _cards(target: Target, operand: DType | None) -> tuple[tuple[int, str], ...]:
+    """Those of its architectures on which it can multiply such operands."""
+    return tuple(
+        (card, name)
+        for card, name in target.architectures
+        if operand not in _LACKS.get((target.family, card), ())
+    )
 
 
 def is_k_major(spec: Spec, k_axis: int) -> bool:
@@ -126,7 +137,8 @@ def fit_target(target: Target, product: Product, *, tf32: bool) -> tuple[Target,
     if target.family == "sm80":
         return target, "multistage, with mma.sync"
     if obstacle is None:
-        return target, "warp-specialised, with TMA"
+        cards = _cards(target, product.a.dtype)
+        return replace(target, architectures=cards), "warp-specialised, with TMA"
     fallback = replace(SM89, name=target.name, architectures=target.architectures)
     return fallback, f"SM80's kernel, which needs no TMA, because {obstacle}"
 

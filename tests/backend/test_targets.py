@@ -1,10 +1,15 @@
 """What a target or a configuration cannot do is refused in Python, with the way out."""
 
+import re
+
 import pytest
 
 import evt
-from evt.backend.targets import get_target
+from evt.api.kernel import plan_of
+from evt.backend.bundle import gencode_flags
+from evt.backend.targets import get_target, target_for_capability
 from evt.ir.errors import FusionError, TargetError
+from evt.runtime.toolchain import find_nvcc
 from tests.passes.lowering import accesses, lower
 
 
@@ -19,6 +24,26 @@ def total(acc, *tiles):
 @pytest.mark.parametrize("spelling", ["sm90", "SM90", "sm_90a", " 90 ", 90, "9.0", "compute_90"])
 def test_a_target_has_many_spellings(spelling):
     assert get_target(spelling).name == "sm90"
+
+
+@pytest.mark.nvcc
+def test_every_card_from_ampere_on_that_nvcc_knows_has_a_target(tmp_path):
+    listed = find_nvcc().run(["--list-gpu-code"], tmp_path).stdout
+    # 10.1 is what CUDA 12 calls 11.0.
+    cards = {int(x) for x in re.findall(r"sm_(\d+)", listed) if int(x) >= 80} - {101}
+    assert cards
+    for card in cards:
+        assert card in dict(target_for_capability(card).architectures)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "align", "codes"),
+    [("i8", 16, ["100a"]), ("e4m3", 16, ["100a", "103a"]), ("i8", 4, ["100a", "103a"])],
+)
+def test_sm100s_own_int8_kernel_is_not_built_for_10_3(dtype, align, codes):
+    a, b = evt.spec(f"{dtype}[m,k]", align=align), evt.spec(f"{dtype}[n,k].T")
+    flags = gencode_flags(plan_of(lower(plain, a=a, b=b, target="sm100")).target)
+    assert [flag.rpartition("sm_")[2] for flag in flags] == codes
 
 
 @pytest.mark.parametrize(
