@@ -34,6 +34,7 @@ from evt.runtime.build import build, is_cached
 from evt.runtime.launcher import Launcher
 from evt.runtime.nvcc_log import resource_usage
 from evt.runtime.overlap import Aliasing, find_aliasing
+from evt.runtime.toolchain import check_driver
 
 
 class Specs(NamedTuple):
@@ -195,6 +196,8 @@ class Program:
     def launcher(self, device: int | None) -> Launcher:
         architecture = self.architecture(device)
         if architecture not in self._launchers:
+            if device is not None:
+                check_driver(driver.cuda_release())
             library = build(self.sources, architecture)
             self._launchers[architecture] = Launcher(library, self.plan.interface)
         return self._launchers[architecture]

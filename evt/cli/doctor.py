@@ -5,18 +5,27 @@ import platform
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from evt.backend.draw import find_graphviz
-from evt.backend.targets import target_for_capability
+from evt.backend.targets import SM80, target_for_capability
 from evt.ir.errors import BuildError, Error
 from evt.runtime import cache, driver, toolchain
+from evt.runtime.nvcc_log import first_errors
 
-_BUILD = ("nvcc", "C++ compiler", "CUTLASS", "cache")
+# It takes every stage of nvcc, the headers of CUDA, CCCL and CUTLASS, and the static runtime.
+_TRIAL = """
+#include <cutlass/bfloat16.h>
+__global__ void trial(cutlass::bfloat16_t* x) { *x = *x + *x; }
+"""
+_TOOLS = ("nvcc", "C++ compiler", "CUTLASS")
+_BUILD = (*_TOOLS, "trial build", "cache")
 _NEEDS = {
     "emit, explain, .reference()": (),
     "draw, other than to .dot": ("Graphviz",),
@@ -32,14 +41,17 @@ def doctor() -> None:
         "nvcc": _nvcc,
         "C++ compiler": _host_compiler,
         "CUTLASS": _cutlass,
+        "trial build": _trial_build,
         "driver": _driver,
         "card": _cards,
         "Graphviz": _graphviz,
         "cache": _cache,
     }
     table = Table("", "", Column(overflow="fold"), box=None, show_header=False, pad_edge=False)
-    missing = set()
+    missing: set[str] = set()
     for name, probe in probes.items():
+        if probe is _trial_build and missing.intersection(_TOOLS):
+            continue
         try:
             table.add_row(name, Text("ok", "green"), Text(probe()))
         except Error as error:
@@ -57,9 +69,35 @@ def doctor() -> None:
 def _nvcc() -> str:
     nvcc = toolchain.find_nvcc()
     if nvcc is None:
-        raise BuildError("install evt-compiler[cuda], put nvcc on PATH, or point CUDACXX at it")
-    release = re.search(r"release ([\d.]+)", nvcc.version)
-    return f"{release[1] if release else 'unknown release'}, {nvcc.path}"
+        raise BuildError(toolchain.HOW_TO_GET_NVCC)
+    nvcc.check_release()
+    return str(nvcc)
+
+
+def _trial_build() -> str:
+    """Outside the cache, which would hide a tool that has broken since."""
+    nvcc = toolchain.find_nvcc()
+    assert nvcc is not None
+    codes = _architectures()
+    flags = [f"-gencode=arch=compute_{code},code=sm_{code}" for code in codes]
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "trial.cu").write_text(_TRIAL, encoding="utf-8")
+        arguments = ["-std=c++17", "-Xcompiler=-fPIC", "-shared", *flags, "trial.cu"]
+        result = nvcc.run(arguments, folder, [toolchain.cutlass_include_dir()])
+    if result.returncode != 0:
+        raise BuildError(f"nvcc cannot build a small kernel:\n{first_errors(result.stdout)}")
+    return f"a small kernel, for {', '.join(f'sm_{code}' for code in codes)}"
+
+
+def _architectures() -> list[str]:
+    """nvcc's names for the cards that are here, or for the oldest that evt serves."""
+    try:
+        cards = set(map(driver.compute_capability, _devices()))
+        codes = [dict(target_for_capability(card).architectures)[card] for card in sorted(cards)]
+    except Error:  # The line on the cards says why.
+        codes = []
+    return codes or [SM80.architectures[0][1]]
 
 
 def _host_compiler() -> str:
@@ -78,12 +116,18 @@ def _cutlass() -> str:
 
 
 def _driver() -> str:
-    major, minor = divmod(driver.call("cuDriverGetVersion"), 1000)
-    return f"for CUDA {major}.{minor // 10}"
+    major, minor = release = driver.cuda_release()
+    with suppress(BuildError):  # The line on nvcc says why.
+        toolchain.check_driver(release)
+    return f"for CUDA {major}.{minor}"
+
+
+def _devices() -> range:
+    return range(driver.call("cuDeviceGetCount"))
 
 
 def _cards() -> str:
-    return "\n".join(map(_card, range(driver.call("cuDeviceGetCount"))))
+    return "\n".join(map(_card, _devices()))
 
 
 def _card(device: int) -> str:

@@ -44,8 +44,8 @@ class Library:
             return found
         raise BuildError(
             f"{self.name} is not in the cache at {cache.cache_dir()}, and nvcc was not found to "
-            "build it. Install `evt-compiler[cuda]`, put the CUDA toolkit's nvcc on PATH, or point "
-            "CUDACXX at it. Without nvcc, .lower(), .source, .save() and .reference() still work."
+            f"build it; {toolchain.HOW_TO_GET_NVCC}. "
+            "Without nvcc, .lower(), .source, .save() and .reference() still work."
         )
 
     @property

@@ -31,10 +31,23 @@ def _api() -> Any:
 
 def call(function: str, *arguments: object) -> Any:
     """Call the driver, and return the function's one output if it has one."""
-    status, *outputs = getattr(_api(), function)(*arguments)
+    try:
+        status, *outputs = getattr(_api(), function)(*arguments)
+    except RuntimeError as error:  # The bindings ask for the function of their own release.
+        major, _ = cuda_release()
+        raise LaunchError(
+            f"the driver has no {function} that fits cuda-bindings ({error}); "
+            f"install `cuda-bindings=={major}.*`, or update the driver"
+        ) from None
     if status:
         raise LaunchError(f"{function} failed with {status.name}")
     return outputs[0] if outputs else None
+
+
+def cuda_release() -> tuple[int, int]:
+    """The newest that the driver supports, as in (12, 4)."""
+    _, version = _api().cuDriverGetVersion()
+    return version // 1000, version % 1000 // 10
 
 
 def device_name(device: int) -> str:

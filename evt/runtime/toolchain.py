@@ -13,11 +13,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from evt.ir.errors import BuildError
+from evt.ir.errors import BuildError, LaunchError
 from evt.runtime.cache import cached
 
 # Through these, nvcc takes options that are not on its command line.
 _OPTION_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+# With an older one, CUTLASS compiles SM89's FP8 instructions to a trap.
+_OLDEST_RELEASE = (12, 4)
+
+HOW_TO_GET_NVCC = (
+    "install `evt-compiler[cuda]`, put a CUDA toolkit's nvcc on PATH, or point CUDACXX at it"
+)
 
 
 class Nvcc(NamedTuple):
@@ -29,10 +35,31 @@ class Nvcc(NamedTuple):
         """What decides its output besides the command line, wherever it is installed."""
         return repr([self.version, *(os.environ.get(name, "") for name in _OPTION_VARIABLES)])
 
+    @property
+    def release(self) -> tuple[int, int] | None:
+        """As in (12, 4). A wrapper may not tell."""
+        match = re.search(r"release (\d+)\.(\d+)", self.version)
+        return (int(match[1]), int(match[2])) if match else None
+
+    @property
+    def is_too_old(self) -> bool:
+        return self.release is not None and self.release < _OLDEST_RELEASE
+
+    def __str__(self) -> str:
+        return f"{_dotted(self.release) if self.release else 'unknown release'}, {self.path}"
+
+    def check_release(self) -> None:
+        if self.is_too_old:
+            raise BuildError(
+                f"evt needs nvcc {_dotted(_OLDEST_RELEASE)} or later, but found {self}; "
+                f"{HOW_TO_GET_NVCC}"
+            )
+
     def run(
         self, arguments: Sequence[str], folder: Path, include_dirs: Sequence[Path] = ()
     ) -> subprocess.CompletedProcess[str]:
         """Run in `folder`, with all that it prints in the result's `stdout`."""
+        self.check_release()
         if re.search(r"`|\$[({]", str(folder.resolve())):
             raise BuildError(
                 f"nvcc would let a shell run a part of the path {folder}; "
@@ -49,14 +76,43 @@ class Nvcc(NamedTuple):
 
 
 def find_nvcc() -> Nvcc | None:
-    """The one that CUDACXX names; else from PATH; else from a wheel, conda or CUDA_HOME."""
+    """The one that CUDACXX names; else from PATH; else from a wheel, conda or CUDA_HOME.
+
+    One on PATH that is too old comes last, so that installing the wheel is a way out.
+    """
+
+    def at(path: str | None) -> Nvcc | None:
+        return None if path is None else _describe(Path(path).absolute())
+
     chosen = os.environ.get("CUDACXX")
-    path = shutil.which(chosen or "nvcc")
-    if path is None and not chosen:
+    nvcc = at(shutil.which(chosen or "nvcc"))
+    if not chosen and (nvcc is None or nvcc.is_too_old):
         from cuda.pathfinder import find_nvidia_binary_utility
 
-        path = find_nvidia_binary_utility("nvcc")
-    return None if path is None else _describe(Path(path).absolute())
+        return at(find_nvidia_binary_utility("nvcc")) or nvcc
+    return nvcc
+
+
+def check_driver(cuda: tuple[int, int]) -> None:
+    """Whether a driver for this release of CUDA runs what nvcc builds.
+
+    Kernels hold machine code and no PTX, so only the major release counts.
+    """
+    if cuda[0] < _OLDEST_RELEASE[0]:
+        raise LaunchError(
+            f"the driver is for CUDA {_dotted(cuda)}, and evt needs one for CUDA "
+            f"{_OLDEST_RELEASE[0]} or later; update the driver"
+        )
+    nvcc = find_nvcc()
+    if nvcc and nvcc.release and nvcc.release[0] > cuda[0]:
+        raise LaunchError(
+            f"the driver is for CUDA {_dotted(cuda)}, and cannot run the kernels of nvcc {nvcc}; "
+            f"point CUDACXX at an nvcc of CUDA {cuda[0]}, or update the driver"
+        )
+
+
+def _dotted(release: tuple[int, int]) -> str:
+    return ".".join(map(str, release))
 
 
 @functools.cache

@@ -29,6 +29,7 @@ _C_TYPES = {"int64_t": ctypes.c_int64, "int32_t": ctypes.c_int32, "float": ctype
 @dataclass
 class Device:
     capability: int = 90
+    cuda_release: tuple = (99, 0)  # The driver's, which suits any nvcc.
     status: int = 0  # What launches return.
     builds: list = field(default_factory=list)  # Plans and architectures.
     launches: list = field(default_factory=list)
@@ -117,6 +118,7 @@ def install(monkeypatch):
     monkeypatch.setattr(stages, "resource_usage", resource_usage)
     monkeypatch.setattr(stages, "Launcher", lambda plan, _: HostLauncher(device, plan))
     monkeypatch.setattr(driver, "compute_capability", lambda _: device.capability)
+    monkeypatch.setattr(driver, "cuda_release", lambda: device.cuda_release)
     monkeypatch.setattr(driver, "is_current", lambda _: True)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: STREAM, raising=False)
     return device

@@ -382,6 +382,29 @@ def test_the_card_decides_target_and_architecture(device):
         fused.options(target="sm90")(*operands())
 
 
+@pytest.mark.parametrize(
+    ("card", "dtype", "built"),
+    [
+        (88, torch.float16, ("sm80", "88")),
+        (110, torch.float16, ("sm89", "110")),
+        (100, torch.int8, ("sm100", "100a")),
+        (103, torch.float16, ("sm100", "103a")),
+        (103, torch.int8, ("sm89", "103")),
+    ],
+)
+def test_a_card_gets_only_instructions_that_it_has(device, card, dtype, built):
+    device.capability = card
+    evt.epilogue(lambda acc: acc)(whole(5, 32, dtype=dtype), whole(16, 32, dtype=dtype).T)
+    assert [(plan.target.name, code) for plan, code in device.builds] == [built]
+
+
+def test_an_old_driver_is_refused_before_anything_is_built(device):
+    device.cuda_release = (11, 8)
+    with pytest.raises(evt.Error, match="update the driver"):
+        evt.epilogue(lambda acc: acc)(*operands())
+    assert device.builds == []
+
+
 def test_a_kernel_takes_flexible_and_optional_arguments(device):
     fused = evt.epilogue(lambda acc, scale, bias: acc * scale + bias)
     specs = "f16[m,k]", "f16[n,k].T", "f32[m|1,1]", "f16[n] or 0"

@@ -59,7 +59,7 @@ def test_doctor_says_what_works_without_tools(run, monkeypatch):
     def no_driver(*_):
         raise LaunchError("there is no CUDA driver")
 
-    monkeypatch.setattr(driver, "call", no_driver)
+    monkeypatch.setattr(driver, "_api", no_driver)
     monkeypatch.setenv("CUDACXX", "none")
     monkeypatch.setenv("CUTLASS_PATH", "[nowhere]")
     text = run("doctor").stdout
@@ -67,6 +67,15 @@ def test_doctor_says_what_works_without_tools(run, monkeypatch):
     assert "emit, explain, .reference(): works" in text
     assert "build kernels: needs nvcc" in text
     assert "CUTLASS, driver, card" in text
+
+
+@pytest.mark.nvcc
+def test_doctor_really_compiles(run, monkeypatch):
+    assert "build kernels: works" in run("doctor").stdout
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-include absent.h")
+    text = run("doctor").stdout
+    assert "absent.h" in text
+    assert "build kernels: needs trial build" in text
 
 
 @pytest.mark.gpu

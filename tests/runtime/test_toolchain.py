@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evt.ir.errors import BuildError
+from evt.ir.errors import BuildError, LaunchError
 from evt.runtime import toolchain
 from evt.runtime.build import build
 from evt.runtime.nvcc_log import resource_usage
@@ -81,3 +81,40 @@ def test_a_broken_nvcc_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(BuildError, match="libnvvm is missing"):
         toolchain.find_nvcc()
+
+
+def nvcc_of_release(folder, release):
+    nvcc = folder / release / "nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text(f"#!/bin/sh\necho Cuda compilation tools, release {release}, V{release}.1")
+    nvcc.chmod(0o700)
+    return nvcc
+
+
+@pytest.mark.parametrize("release", ["9.2", "11.8", "12.3"])
+def test_an_old_nvcc_is_refused_unless_there_is_a_newer(tmp_path, monkeypatch, release):
+    finder = "cuda.pathfinder.find_nvidia_binary_utility"
+    monkeypatch.delenv("CUDACXX", raising=False)
+    monkeypatch.setenv("PATH", str(nvcc_of_release(tmp_path, release).parent))
+    monkeypatch.setattr(finder, lambda _: None)
+    with pytest.raises(BuildError, match=f"needs nvcc 12.4 or later, but found {release}"):
+        build(sources(""), "80")
+
+    monkeypatch.setattr(finder, lambda _: str(nvcc_of_release(tmp_path, "12.10")))
+    assert toolchain.find_nvcc().run([], tmp_path).args == [str(tmp_path / "12.10" / "nvcc")]
+
+
+@pytest.mark.parametrize(
+    ("nvcc", "oldest", "too_old", "message"),
+    [
+        ("12.9", (12, 0), (11, 8), "needs one for CUDA 12 or later"),
+        ("13.2", (13, 0), (12, 9), "nvcc 13.2.*CUDACXX at an nvcc of CUDA 12"),
+    ],
+)
+def test_the_driver_must_be_of_nvccs_major_release(
+    tmp_path, monkeypatch, nvcc, oldest, too_old, message
+):
+    monkeypatch.setenv("CUDACXX", str(nvcc_of_release(tmp_path, nvcc)))
+    toolchain.check_driver(oldest)
+    with pytest.raises(LaunchError, match=message):
+        toolchain.check_driver(too_old)
