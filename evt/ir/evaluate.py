@@ -179,6 +179,9 @@ class _ElementForm(_Evaluator):
         if product.grouped:
             self.coordinates["l"] = self.groups.reshape(1, -1, 1)
         self.slots: dict[int, Array] = {}
+        # A stage with no points is not launched, so its loads need not be in bounds.
+        stages = self.graph.find(nodes.Stage)
+        self.idle = set(walk(x for x, stage in stages if not self._spread(0, stage.domain).size))
         return super().run()
 
     def visit(self, node: Node, operands: list[Any]) -> Any:
@@ -189,7 +192,7 @@ class _ElementForm(_Evaluator):
             case nodes.Coordinate(axis):
                 return convert(self.coordinates[axis], node.dtype)
             case nodes.Load(argument, view):
-                where, inside = self._locate(view, operands, np.True_)
+                where, inside = self._locate(view, operands, np.bool_(node not in self.idle))
                 loaded = np.zeros(inside.shape, node.dtype.numpy)
                 loaded[inside] = self.arguments[argument][where]
                 return loaded
@@ -230,7 +233,7 @@ class _ElementForm(_Evaluator):
                 return None
         return super().visit(node, operands)
 
-    def _spread(self, values: Array, domain: str | None) -> Array:
+    def _spread(self, values: Array | int, domain: str | None) -> Array:
         sizes = zip("lmn", self.product.shape, strict=True)
         return np.broadcast_to(
             values, [n if domain is None or x in domain else 1 for x, n in sizes]

@@ -106,3 +106,17 @@ def check(seed, with_specs):
 @pytest.mark.parametrize(("with_specs", "least"), [(False, 70), (True, 25)])
 def test_loads_and_stores_are_in_bounds_under_the_guards(with_specs, least):
     assert sum(check(seed, with_specs) > 1 for seed in range(100)) >= least
+
+
+@pytest.mark.parametrize("is_finished", [False, True], ids=["gemm", "finisher"])
+def test_a_stage_with_no_points_loads_nothing(is_finished):
+    def function(acc, square, column):
+        # This holds n to 0 or 1, so `column` is read at its first row, whatever the point.
+        return (acc.sum(0) if is_finished else acc) + (square + column).reshape(-1)
+
+    specs = "f16[m,k]", "f16[n,k].T", "f16[n,n]", "f16[n,1]"
+    kernel = evt.epilogue(function).lower(*(evt.spec(x, align=1) for x in specs))
+    for n in (0, 1):
+        a, b, *arguments = arrays([(2, 3), (3, n), (n, n), (n, 1)], random.Random(0))
+        expected = function(a @ b, *arguments)
+        np.testing.assert_array_equal(kernel.reference(a, b, *arguments), expected)
