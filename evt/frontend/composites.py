@@ -1,6 +1,7 @@
 """NumPy's and PyTorch's functions that are a few of evt's operations, or differ in options."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from evt.frontend import functions as fn
 from evt.frontend import indexing, reductions, slicing, views
 from evt.frontend.decisions import describe
-from evt.frontend.size import as_axis, as_dim, as_sequence, as_size, either
+from evt.frontend.size import as_axis, as_dim, as_int, as_sequence, as_size, either
 from evt.frontend.value import Value, ValueLike, apply_op, as_number, as_value, cast
 from evt.ir.dtypes import Kind, as_dtype, boolean, f32
 from evt.ir.errors import ShapeError, TraceError
@@ -98,9 +99,10 @@ def truth(x: ValueLike) -> Value:
 
 
 def to(x: Value, dtype: object, *, copy: bool = False) -> Value:
+    x = as_value(x)
     converted = cast(x, as_dtype(dtype.dtype if isinstance(dtype, Value) else dtype))
     # With nothing to convert, PyTorch gives the same tensor.
-    is_alias = converted.dtype is x.dtype and not copy
+    is_alias = converted.dtype is x.dtype and not as_int(False if copy is None else copy, "copy")
     return Value(converted.node, view_of=x) if is_alias else converted
 
 
@@ -125,13 +127,34 @@ def masked_fill(x: ValueLike, mask: ValueLike, value: ValueLike) -> Value:
     return fn.where(mask, cast(fill, x.dtype.wide) if fill.dtype.kind > x.dtype.kind else fill, x)
 
 
+class Extents(tuple[Any, ...]):
+    """A value's shape. As with `torch.Size`, its slices and sums are shapes too."""
+
+    def numel(self) -> Any:
+        return math.prod(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return Extents(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: Any) -> "Extents":
+        return Extents(super().__add__(other))
+
+
 def size(x: Value, dim: int | None = None) -> Any:
     shape = x.final_node.shape
-    return tuple(map(as_size, shape)) if dim is None else as_size(shape[as_axis(dim, len(shape))])
+    return Extents(map(as_size, shape)) if dim is None else as_size(shape[as_axis(dim, len(shape))])
+
+
+def like(view: Callable[[Value, Any], Value], x: ValueLike, other: Any) -> Value:
+    """A view of `x` with the shape of `other`."""
+    if not hasattr(other, "shape"):
+        raise TraceError(f"the shape is taken from a tensor, not from {other!r}")
+    return view(as_value(x), other.shape)
 
 
 def numel(x: Value) -> Any:
-    return math.prod(size(x))
+    return size(x).numel()
 
 
 def extreme(name: str, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
@@ -182,7 +205,7 @@ def softmax(x: Value, dim: int, dtype: object = None, *, _stacklevel: int = 0) -
 
 
 def rms_norm(x: Value, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Value:
-    shape = tuple(map(as_dim, as_sequence(normalized_shape)))
+    x, shape = as_value(x), tuple(map(as_dim, as_sequence(normalized_shape)))
     if not shape or not views.unify_shapes(x.node.shape[-len(shape) :], shape):
         sizes = x.builder.sizes
         raise ShapeError(
@@ -230,7 +253,7 @@ def embedding(indices: Value, weight: Value, *, max_norm: object, **training: An
 
 
 def dropout(x: Value, p: float = 0.5, training: bool = True) -> Value:
-    if training and as_number(p) != 0:
+    if as_int(training, "training") and as_number(p) != 0:
         raise TraceError("evt draws no random numbers; pass the dropout mask as an argument")
     return x
 
@@ -243,7 +266,8 @@ def torch_pad(x: Value, pad: Any, mode: str = "constant", value: Any = None) -> 
 def numpy_pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Value:
     only_defaults("pad", mode=(mode, "constant"))
     rows = as_sequence(pad_width.tolist() if isinstance(pad_width, np.ndarray) else pad_width)
-    pairs = [tuple(row) for row in rows] if isinstance(rows[0], tuple | list) else [tuple(rows)]
+    is_nested = any(isinstance(row, tuple | list) for row in rows)
+    pairs = list(map(as_sequence, rows)) if is_nested else [rows]
     if len(pairs) not in (1, x.ndim) or any(len(pair) not in (1, 2) for pair in pairs):
         raise ShapeError(f"pad_width must hold one (before, after) pair, or {x.ndim}")
     pairs *= x.ndim // len(pairs)
@@ -252,6 +276,7 @@ def numpy_pad(x: Value, pad_width: Any, mode: str = "constant", constant_values:
 
 
 def numpy_split(x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+    x = as_value(x)
     axis = as_axis(axis, x.ndim)
     if isinstance(indices_or_sections, tuple | list):
         cuts = [None, *indices_or_sections, None]

@@ -6,7 +6,7 @@ They are keyed by name, so PyTorch is never imported.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from evt.frontend import advice, composites, indexing, reductions, slicing, views
 from evt.frontend import functions as fn
@@ -14,7 +14,7 @@ from evt.frontend.composites import truth
 from evt.frontend.sites import find_location
 from evt.frontend.value import Value, apply_op, as_value, call, operation, update
 from evt.ir import dtypes
-from evt.ir.errors import TraceError
+from evt.ir.errors import MissingAttributeError, TraceError
 from evt.ir.ops import OPS
 
 Table = dict[str, Callable[..., Any]]
@@ -192,9 +192,9 @@ METHODS = TORCH | _table(
         "max": partial(composites.extreme_method, "max"),
         "min": partial(composites.extreme_method, "min"),
         "view": views.view,
-        "view_as reshape_as": lambda x, other: views.reshape(x, other.shape),
+        "view_as reshape_as": partial(composites.like, views.reshape),
         "expand": views.expand,
-        "expand_as": lambda x, other: views.expand(x, other.shape),
+        "expand_as": partial(composites.like, views.expand),
         "__getitem__": lambda x, key: indexing.getitem(as_value(x), key),
         # What a real tensor's operators call when the other operand is traced.
         "__eq__": _binary("eq"),
@@ -207,10 +207,6 @@ METHODS = TORCH | _table(
 
 # With an underscore, these do not mean "write the result back": most change the tensor's shape.
 _NO_IN_PLACE = frozenset({"copy", "squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze"})
-
-
-class UnknownMethodError(TraceError, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` works on traced values."""
 
 
 def _explain_unknown(name: str, table: Table) -> str:
@@ -234,6 +230,8 @@ def _call(table: Table, name: str, args: Sequence[Any], kwargs: Mapping[str, Any
     if "input" in options:
         args = (*args, options.pop("input"))
     is_in_place |= bool(options.pop("inplace", False))
+    if table is METHODS and not is_in_place and hasattr(args[0], "__dlpack__"):
+        args = (as_value(args[0]), *args[1:])  # A real tensor's method, given something traced.
     result = call(name, function, args, options)
     if not is_in_place or result is args[0]:
         return result
@@ -256,7 +254,18 @@ def call_method(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return _call(METHODS, name, args, kwargs)
 
 
+class _Method(partial[Any]):
+    """Refuses to pass for a number, as NumPy's `x.size` is one."""
+
+    def _refuse(self, *other: object) -> NoReturn:
+        advice = "; `.numel()` is the number of elements" * (self.args[0] == "size")
+        raise TraceError(f"`.{self.args[0]}` is a method, so call it{advice}", find_location())
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __hash__ = partial.__hash__
+
+
 def bind_method(value: Value, name: str) -> Callable[..., Any]:
     if _find(METHODS, name)[0] is None:
-        raise UnknownMethodError(_explain_unknown(name, METHODS), find_location())
-    return partial(call_method, name, value)
+        raise MissingAttributeError(_explain_unknown(name, METHODS), find_location())
+    return _Method(call_method, name, value)

@@ -9,6 +9,7 @@ from evt.frontend.builder import Builder
 from evt.frontend.results import make_outputs, name_results, returned_nodes
 from evt.frontend.sites import find_location, is_users
 from evt.frontend.symbols import Operand, Symbols
+from evt.frontend.type_lookups import with_type_lookups
 from evt.frontend.value import Value
 from evt.ir.dims import ONE, Dim, Guard
 from evt.ir.dtypes import DType, bf16
@@ -22,6 +23,7 @@ from evt.ir.spec import Spec
 Body = Callable[[Value, Sequence[Value]], Sequence[tuple[str, object]]]
 
 
+@with_type_lookups
 def trace(
     body: Body,
     a: Operand,
@@ -53,7 +55,7 @@ def trace(
                 "traced values; use evt's, NumPy's or PyTorch's functions, "
                 "and evt.Constexpr for a number that must be fixed"
             )
-        elif re.search(r"\bDType\b", str(error)):
+        elif re.search(r"\b(DType|Kind)\b", str(error)):
             problem = "evt's types; name the library's own, or pass that as an argument"
         else:
             raise

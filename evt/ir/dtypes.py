@@ -1,14 +1,17 @@
 """Element types, and the conversions between them."""
 
+import sys
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evt.ir.errors import ArgumentError
+from evt.ir.errors import ArgumentError, MissingAttributeError, TraceError
 
 Array = NDArray[Any]
 _finfo: Any = ml_dtypes.finfo  # It has no annotations.
@@ -20,6 +23,29 @@ class Kind(IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            raise TraceError(
+                "the `kind` of evt's types is not NumPy's letter; "
+                "use `dtype.is_floating_point`, or compare the type itself with `==`"
+            )
+        return int(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
+
+
+class Lookups(Protocol):
+    """Chooses the hashes of types while a function is traced, and learns which found a key."""
+
+    def hash_of(self, dtype: "DType", frame: FrameType) -> int: ...
+    def matched(self, frame: FrameType) -> None: ...
+
+
+LOOKUPS: ContextVar[Lookups | None] = ContextVar("lookups", default=None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +60,19 @@ class DType:
         """Bytes per element."""
         return self.numpy.itemsize
 
+    itemsize = size
+
+    @property
+    def is_floating_point(self) -> bool:
+        return self.kind is Kind.FLOAT
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """What NumPy reads, as in `np.finfo(x.dtype)`, or to compare one of its own types."""
+        if lookups := LOOKUPS.get():
+            lookups.matched(sys._getframe(1))
+        return self.numpy
+
     @property
     def wide(self) -> "DType":
         """The type in which arithmetic on this one is done."""
@@ -43,9 +82,24 @@ class DType:
 
     def __eq__(self, other: object) -> bool:
         """Under any spelling, so that `x.dtype == torch.bfloat16` holds in a traced function."""
-        return self is (other if isinstance(other, DType) else _SPELLINGS.get(_name_of(other)))
+        if isinstance(other, DType):
+            return self is other
+        is_same = self is _SPELLINGS.get(_name_of(other))
+        if is_same and (lookups := LOOKUPS.get()):
+            lookups.matched(sys._getframe(1))
+        return is_same
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        lookups = LOOKUPS.get()
+        return lookups.hash_of(self, sys._getframe(1)) if lookups else object.__hash__(self)
+
+    if not TYPE_CHECKING:  # mypy would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise MissingAttributeError(
+                f"evt's types have no `{name}`; they have `is_floating_point` and `itemsize`, "
+                "and compare with any library's types by `==`"
+            )
 
     def __repr__(self) -> str:
         return self.name

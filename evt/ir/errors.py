@@ -52,6 +52,10 @@ class TraceError(Error):
     """The function did something that has no meaning on traced values."""
 
 
+class MissingAttributeError(TraceError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` works on stand-ins."""
+
+
 class ShapeError(Error):
     """Shapes or axes do not fit together."""
 
