@@ -9,10 +9,10 @@ from inspect import Parameter
 from types import MethodType
 from typing import Any
 
-from evt.frontend import watch
 from evt.frontend.adapters import ADAPTERS, LEAF_TYPES, adapt, loaded_type
 from evt.frontend.constexpr import is_constexpr
 from evt.frontend.containers import Container
+from evt.frontend.observe import observe
 from evt.frontend.pytree import flatten
 from evt.frontend.static import Identity
 from evt.frontend.structure import Structure
@@ -34,9 +34,7 @@ class Call:
         """Call the function with `values` in the leaves' places."""
         function = self.signature.function
         args, kwargs = self.structure.unflatten(values)
-        return watch.run(
-            partial(function, acc, *args, **kwargs), function, self.structure.constants
-        )
+        return observe(partial(function, acc, *args, **kwargs), function, self.structure.constants)
 
 
 class Signature:

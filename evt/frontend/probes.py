@@ -28,11 +28,7 @@ from evt.frontend.adapters import loaded_type
 from evt.frontend.reads import find_reads
 from evt.frontend.recorder import Origin, Recorder, origin
 from evt.frontend.trust import hides_state, is_native, is_pure_builtin
-
-# Reads one place, and what it gave when tracing ended.
-Probe = tuple[Callable[[], Any], Any]
-
-NEVER: Probe = bool, True
+from evt.frontend.watch import NEVER, Probe
 
 # Larger ones take longer to compare than the function takes to trace.
 _MAX_ARRAY_BYTES = 1 << 20
@@ -198,6 +194,8 @@ class Search:
     def _visit_tensor(self, tensor: Any) -> None:
         import torch
 
+        if tensor.requires_grad:  # Whether what is computed from it does, depends on the mode.
+            self._probe(torch.is_grad_enabled)
         is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
         is_plain = is_plain and tensor.layout is torch.strided and not tensor.is_quantized
         if is_plain and tensor.is_cpu and tensor.numel() <= _MAX_TORCH_ELEMENTS:

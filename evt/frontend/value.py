@@ -12,6 +12,7 @@ import numpy as np
 from evt.frontend.builder import Builder, current
 from evt.frontend.decisions import describe, fix
 from evt.frontend.sites import Site, find_location, find_site
+from evt.frontend.watch import note_constant
 from evt.ir.dims import Shape
 from evt.ir.dtypes import DType, Kind, boolean, i32, i64
 from evt.ir.errors import OTHER_TILE, Error, FusionError, Location, ShapeError, TraceError
@@ -314,6 +315,7 @@ def as_number(operand: object) -> bool | int | float | None:
     if isinstance(operand, Value):
         return None
     if isinstance(operand, np.generic) or _is_host_scalar(operand):
+        note_constant(operand)
         item = operand.item()  # type: ignore[attr-defined]
         return item if isinstance(item, bool | int | float) else None
     return float(operand) if isinstance(operand, Real) else None

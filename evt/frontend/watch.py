@@ -6,20 +6,26 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from evt.frontend.probes import NEVER, Probe, Search
-from evt.frontend.recorder import Recorder
+from evt.frontend.sites import find_location
+from evt.ir.errors import Location
+
+# Reads one place, and what it gave when tracing ended.
+Probe = tuple[Callable[[], Any], Any]
+NEVER: Probe = bool, True
 
 
 class Watch:
-    __slots__ = ("_probes", "switches_grad_mode")
+    __slots__ = ("learned", "probes", "switches_grad_mode")
 
     def __init__(self, probes: Iterable[Probe] = ()) -> None:
-        self._probes = list(probes)
+        self.probes = list(probes)
         self.switches_grad_mode = False  # As `torch.no_grad` does.
+        # The constants that require grad, each with a line that uses it.
+        self.learned: list[tuple[Any, Location | None]] = []
 
     def is_stale(self) -> bool:
         """Always true of a function that used something that cannot be watched."""
-        for read, then in self._probes:
+        for read, then in self.probes:
             if (now := read()) is not then and not _is_same(now, then):
                 return True
         return False
@@ -39,25 +45,14 @@ def watching() -> Iterator[Watch]:
         _active.reset(token)
 
 
-def run(thunk: Callable[[], Any], function: object, constants: Iterable[object]) -> Any:
-    """Call `thunk`, which applies `function` to `constants` and to traced values."""
-    watch = _active.get()
-    if watch is None:
-        return thunk()
-    roots = [function, *constants]
-    # What each piece of the user's code could read as it began.
-    before: list[Probe] = []
-    recorder: Recorder = Recorder(lambda: before.extend(Search(recorder, roots).probes))
-    returned = recorder.run(thunk)
+def active() -> Watch | None:
+    return _active.get()
 
-    after = Search(recorder, [*roots, *recorder.user_receivers.values()])
-    # A function that changes what it reads, as with `queue.pop()`, may do otherwise next time.
-    if not (recorder.is_complete and after.has_found_all_code) or Watch(before).is_stale():
-        watch._probes.append(NEVER)
-    watch._probes += after.doubts + after.probes
-    files = (code.co_filename for code in recorder.library_code.values())
-    watch.switches_grad_mode = any(file.endswith("grad_mode.py") for file in files)
-    return returned
+
+def note_constant(array: object) -> None:
+    """The function has used a 0-d array that it was not passed, and its value is now fixed."""
+    if getattr(array, "requires_grad", False) and (watch := active()):
+        watch.learned.append((array, find_location()))
 
 
 def _is_same(now: Any, then: Any) -> bool:
