@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from evt.api.derived import Derivative, Derived, Gradients
 from evt.api.inputs import Inputs, Leaf, facts
 from evt.api.launchable import Launchable, Match, needs_gradient
 from evt.api.memo import Memo
+from evt.api.no_gradient import refuse_gradient
 from evt.api.stages import Trace
 from evt.frontend.call import flatten_results
 from evt.frontend.tensors import Tensor
@@ -50,7 +52,8 @@ class Autograd:
 
         runtime = Runtime(lambda dim: dim.evaluate(sizes), lambda kernel, given: kernel(*given))
         operands = [leaf.owner if isinstance(leaf, Tensor) else leaf for leaf in inputs.leaves]
-        return derivative.trace.results.unflatten(record(derivative, runtime, launch_own, operands))
+        launch = partial(record, derivative, runtime, launch_own, operands)
+        return match.trace.results.unflatten(launch_with_learned(match.trace, launch, None))
 
     def prepare(self, inputs: Inputs, out: Any) -> tuple[Derivative, Match]:
         """A call's derivative, and the trace that it is of. Raises if it has no gradient."""
@@ -97,6 +100,29 @@ def record(
     """The results for a, b and the arguments. `launch_own` makes the call without gradients."""
     apply: Callable[..., Sequence[Any]] = _Call.apply
     return list(apply(derivative, runtime, launch_own, *operands))
+
+
+def launch_with_learned(trace: Trace, launch: Callable[[], list[Any]], out: Any) -> list[Any]:
+    """Launch so that a constant that requires grad does not silently go without."""
+    error = learned_error(trace)
+    if error is not None and out is not None:
+        raise error
+    results = launch()
+    if error is not None:
+        refuse_gradient(results, [tensor for tensor, _ in trace.watch.learned], error)
+    return results
+
+
+def learned_error(trace: Trace) -> TraceError | None:
+    """What to raise if autograd now expects a gradient for one of the trace's constants."""
+    lines = [line for tensor, line in trace.watch.learned if tensor.requires_grad]
+    if not (lines and torch.is_grad_enabled()):
+        return None
+    return TraceError(
+        f"this tensor requires grad, but was not passed to `{trace.name}`, so it is a constant "
+        "and gets no gradient; pass it as an argument, or use its `.detach()`",
+        lines[0],
+    )
 
 
 def _check_call(inputs: Inputs, out: Any) -> None:

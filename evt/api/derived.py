@@ -12,6 +12,7 @@ from evt.api.memo import Memo
 from evt.api.stages import Program, Specs, Trace, with_specs
 from evt.backend.config import Config
 from evt.frontend.call import Signature, flatten_results
+from evt.frontend.watch import Watch
 from evt.ir.dims import Dim
 from evt.ir.errors import Error, TargetError
 from evt.ir.graph import Graph
@@ -120,6 +121,7 @@ class _DerivedTrace(Trace):
         self.name = name
         self.graph = graph
         self.results = flatten_results([0] * len(graph.results))[1]
+        self.watch = Watch()
         self.python_source = origin.python_source
         self.named_results = graph.results
         is_forward = graph.results[: len(origin.graph.results)] == origin.graph.results

@@ -35,6 +35,8 @@ _METHODS = "_evt_methods"
 class Epilogue(Launchable):
     """What `evt.epilogue` gives. It traces, lowers and builds as its calls require."""
 
+    _follows_autocast = True
+
     def __init__(self, function: Any, options: Options) -> None:
         is_wrapped = isinstance(function, classmethod | staticmethod)
         super().__init__(Signature(function.__func__ if is_wrapped else function))

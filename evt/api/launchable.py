@@ -48,6 +48,8 @@ class Prepared(NamedTuple):
 
 
 class Launchable(ABC):
+    _follows_autocast = False  # Not where the operands' types are already fixed.
+
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._prepared: Memo[Hashable, Prepared] = Memo(4096)
@@ -74,12 +76,14 @@ class Launchable(ABC):
         `out` mirrors what the function returns. A result that it does not give is allocated.
         """
         torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
+        if torch is None:
+            return self._run(self._inputs(a, b, args, kwargs), out)[0]
+        if torch.compiler.is_dynamo_compiling():
             from evt.api import torch_compile
 
             return torch_compile.call(self, None, a, b, *args, out=out, **kwargs)
-        if torch is None or not isinstance(a, torch.Tensor):
-            return self._run(self._inputs(a, b, args, kwargs), out)[0]
+        if not isinstance(a, torch.Tensor):
+            return self._run_beside_torch(None, (a, b, args, kwargs, out))
 
         try:
             # The sizes tell most calls apart, so that few shortcuts are tried in vain.
@@ -90,7 +94,7 @@ class Launchable(ABC):
         for shortcut, _ in shortcuts:
             if (returned := shortcut(a, b, args, kwargs, out)) is not None:
                 return returned
-        return self._run_on_torch(key, (a, b, args, kwargs, out))
+        return self._run_beside_torch(key, (a, b, args, kwargs, out))
 
     def reference(self, a: Any, b: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """What a call gives, as NumPy arrays computed on the CPU.
@@ -122,16 +126,29 @@ class Launchable(ABC):
 
         return Autograd(self)
 
-    def _run_on_torch(self, key: Hashable, call: "TorchCall") -> Any:
-        """Take the general way, and leave a shortcut under `key` for later calls."""
-        from evt.api.shortcuts import make_shortcut
+    def _run_beside_torch(self, key: Hashable, call: "TorchCall") -> Any:
+        """Take the general way as PyTorch's modes have it, and leave a shortcut under `key`."""
+        from evt.api import shortcuts, torch_modes
 
-        inputs = self._inputs(*call[:4])
-        returned, prepared = self._run(inputs, call[4])
+        a, b, args, kwargs, out = call
+        if torch_modes.is_traced():
+            from evt.api import torch_compile
+
+            return torch_compile.call_as_op(self, *call)
+        # As in PyTorch, a call with `out=` is left alone.
+        if is_autocast := self._follows_autocast and out is None:
+            cast_a, cast_b = torch_modes.autocast(a), torch_modes.autocast(b)
+            if cast_a is not a or cast_b is not b:
+                return self(cast_a, cast_b, *args, **kwargs)
+        inputs = self._inputs(a, b, args, kwargs)
+        if is_autocast:
+            torch_modes.check_autocast(inputs)
+
+        returned, prepared = self._run(inputs, out)
         if key is not None and prepared is not None and self._is_current(prepared.trace):
             trace, launch, _ = prepared
             is_current = partial(self._is_current, trace)
-            new = make_shortcut(self._signature, call, inputs, launch, trace.results, is_current)
+            new = shortcuts.make_shortcut(self._signature, call, inputs, launch, trace, is_current)
             if new is not None:
                 kept = (x for x in self._shortcuts.get(key, ()) if self._is_current(x[1]))
                 self._shortcuts.remember(key, ((new, trace), *kept)[:_MAX_SHORTCUTS])
@@ -162,9 +179,16 @@ class Launchable(ABC):
         if needs_gradient(given):
             return self._run_with_gradient(inputs, out), None
 
-        results = runner(leaves[0].framework)(prepared.launch, leaves, given)
+        trace = prepared.trace
+        if trace.watch.learned and leaves[0].framework == "torch":
+            from evt.api.autograd import launch_with_learned
+
+            launch = partial(runner("torch"), prepared.launch, leaves, given)
+            results = launch_with_learned(trace, launch, out)
+        else:
+            results = runner(leaves[0].framework)(prepared.launch, leaves, given)
         is_complete = all(leaf is not None for leaf in given)
-        return out if is_complete else prepared.trace.results.unflatten(results), prepared
+        return out if is_complete else trace.results.unflatten(results), prepared
 
     def _run_with_gradient(self, inputs: Inputs, out: Any) -> Any:
         """Every eager call that autograd has to record comes here."""

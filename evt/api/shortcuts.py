@@ -6,13 +6,14 @@ returns None for any other call.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from evt.api.inputs import Inputs
+from evt.api.stages import Trace
 from evt.frontend.adapters import ADAPTERS
 from evt.frontend.call import Signature
 from evt.frontend.containers import CONTAINERS
@@ -38,16 +39,23 @@ def make_shortcut(
     call: TorchCall,
     inputs: Inputs,
     launch: Launch,
-    results: Structure,
+    trace: Trace,
     is_current: Callable[[], bool],
 ) -> Shortcut | None:
     """For calls like `call`, which gave `inputs` and has just run `launch`."""
     a, b, args, kwargs, out = call
-    if forward_ad._current_level >= 0:  # Any tensor may have a tangent, which no check shows.
+    # Inside a dual level any tensor may have a tangent, and a dispatch mode may be a tracer.
+    if forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack():
+        return None
+    if trace.watch.learned and torch.is_grad_enabled():
         return None
     writer = _Writer(signature.bind(args, kwargs).structure.fixed_paths)
     try:
         writer.require(f"{writer.name(forward_ad)}._current_level < 0")
+        writer.require(f"not {writer.name(torch._C._len_torch_dispatch_stack)}()")
+        if torch.is_autocast_enabled(a.device.type):  # The tensors' check shows whether it is.
+            dtype = partial(torch.get_autocast_dtype, a.device.type)
+            writer.require(f"{writer.name(dtype)}() is {writer.name(dtype())}")
         keywords = f"tuple(kwargs) == {writer.name(tuple(kwargs))}" if kwargs else "not kwargs"
         writer.require(f"len(args) == {len(args)} and {keywords}")
         writer.visit("a", a, "<a>")
@@ -59,8 +67,10 @@ def make_shortcut(
             writer.visit(variable, value, path)
         writer.visit("out", out, "out")
         writer.check_tensors()
+        if trace.watch.learned:
+            writer.require(f"not {writer.name(torch.is_grad_enabled)}()")
         writer.require(f"{writer.name(is_current)}()")
-        writer.launch(inputs, launch, results)
+        writer.launch(inputs, launch, trace.results)
     except _NoShortcutError:
         return None
     return writer.finish()

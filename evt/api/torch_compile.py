@@ -1,11 +1,13 @@
-"""A call under `torch.compile`: the graph allocates the results, and a custom op fills them.
+"""A call under PyTorch's tracers: the graph allocates the results, and a custom op fills them.
 
 Dynamo follows only `call`. What an op cannot take, such as the epilogue and the nesting of its
 arguments, is kept in a *site*, which the op names. When the graph runs, the op makes an ordinary
 call with `out=`, so it checks all that an eager call checks.
 """
 
+import hashlib
 import math
+import uuid
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,31 +16,42 @@ from typing import Any
 
 import torch
 from torch._dynamo.comptime import comptime
+from torch.utils._python_dispatch import _disable_current_modes
 
-from evt.api.autograd import Runtime, Size, record
-from evt.api.derived import Derived
+from evt.api.autograd import Runtime, Size, learned_error, record
+from evt.api.derived import Derivative, Derived
 from evt.api.inputs import Inputs, Leaf, shape_of
-from evt.api.launchable import Launchable, needs_gradient
+from evt.api.launchable import Launchable, Match, needs_gradient
 from evt.api.layouts import check_result
+from evt.api.no_gradient import refuse_gradient
 from evt.api.outline import put_together, take_apart
 from evt.api.stages import Trace
+from evt.api.torch_modes import autocast, check_autocast, is_recorded
 from evt.frontend.call import flatten_out
 from evt.frontend.structure import Structure
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import solve_sizes
 from evt.ir.dims import Dim
-from evt.ir.errors import ArgumentError
+from evt.ir.errors import ArgumentError, TraceError
 from evt.ir.graph import Graph
+from evt.ir.printer import format_graph
 from evt.runtime.frameworks.torch import TORCH_DTYPES
 
 
 @dataclass
 class _Site:
-    # Dynamo's guards stop the graph from running once the epilogue is gone.
-    owner: "weakref.ref[Any]"
+    # Weak where Dynamo's guards stop the graph from running once the epilogue is gone.
+    owner: Callable[[], Any]
     inputs: Sequence[Any]  # The outline of (a, b, args, kwargs).
     out: Sequence[Any]
+    # Whether the graph is handed to the user. It then keeps the trace that it was made with.
+    is_exported: bool = False
+    # The site whose trace a backward pass was derived from, if that pass relies on this launch.
+    origin: "_Site | None" = None
+    # What the graph was made with. It holds the function's `self`, so it is as weak as `owner`.
+    trace: Callable[[], Trace | None] = lambda: None
     results: Structure = field(init=False)
+    name: str = ""  # By which the op finds this site.
 
     def unpack(self, leaves: Sequence[Any]) -> Any:
         return put_together(iter(self.inputs), iter(leaves))
@@ -49,8 +62,8 @@ class _ResultOutlines:
 
 
 _sites: list[_Site] = []
-# These keep their kernels alive, since no guard knows of them.
-_derived_sites: dict[Derived, int] = {}
+_named_sites: dict[str, _Site] = {}
+_derived_sites: dict[tuple[Derived, int], _Site] = {}
 _result_outlines = _ResultOutlines()
 
 
@@ -58,6 +71,8 @@ def call(
     owner: Launchable, instance: Any, a: Any, b: Any, /, *args: Any, out: Any = None, **kwargs: Any
 ) -> Any:
     """`instance` is what `owner` is a method of, if it is not yet bound."""
+    if owner._follows_autocast and out is None:
+        a, b = autocast(a), autocast(b)
     binding = [owner, instance]  # noqa: F841 (read by `_add_site`)
     outline: list[Any] = []
     out_outline: list[Any] = []
@@ -71,6 +86,29 @@ def call(
     return put_together(iter(getattr(_result_outlines, f"site{site}")), iter(results))
 
 
+def call_as_op(
+    owner: Launchable, a: Any, b: Any, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any
+) -> Any:
+    """`call` for the tracers that run Python as it is, and see only PyTorch's ops."""
+    if owner._follows_autocast and out is None:
+        a, b = autocast(a), autocast(b)
+    outline: list[Any] = []
+    out_outline: list[Any] = []
+    leaves: list[Any] = []
+    given: list[Any] = []
+    take_apart((a, b, args, kwargs), outline, leaves)
+    take_apart(out, out_outline, given)
+    is_exported = is_recorded()
+    site = _Site(_hold(owner, is_exported), outline, out_outline, is_exported)
+    _sites.append(site)
+    results = _add_to_graph(_newest_site(), leaves, given)
+    return site.results.unflatten(results)
+
+
+def _hold(value: object, is_kept_alive: bool) -> Callable[[], Any]:
+    return (lambda: value) if is_kept_alive else weakref.ref(value)
+
+
 def _add_site(context: Any) -> None:
     """Runs while Dynamo compiles `call`, and reads its variables."""
 
@@ -81,18 +119,31 @@ def _add_site(context: Any) -> None:
 
     owner, instance = constants("binding")
     owner = owner if instance is None else owner.__get__(instance, type(instance))
-    _sites.append(_Site(weakref.ref(owner), constants("outline"), constants("out_outline")))
+    is_exported = torch.compiler.is_exporting()
+    outlines = constants("outline"), constants("out_outline")
+    _sites.append(_Site(_hold(owner, is_exported), *outlines, is_exported))
 
 
 def _newest_site() -> int:
     return len(_sites) - 1
 
 
-def _set_results(index: int, results: Structure) -> None:
+def _set_trace(index: int, trace: Trace) -> None:
+    site = _sites[index]
+    if site.trace() is trace:
+        return
     outline: list[Any] = []
-    take_apart(results.unflatten([0] * len(results.paths)), outline, [])
-    _sites[index].results = results
+    take_apart(trace.results.unflatten([0] * len(trace.results.paths)), outline, [])
     vars(_result_outlines).setdefault(f"site{index}", tuple(outline))
+    site.trace, site.results = _hold(trace, site.is_exported), trace.results
+    # An index alone would name some other site in another process. Inductor's cache needs the same
+    # name in each run of a program, and a saved graph one that no other process has.
+    site.name = f"{trace.name}:{index}:{uuid.uuid4().hex if site.is_exported else _digest(trace)}"
+    _named_sites[site.name] = site
+
+
+def _digest(trace: Trace) -> str:
+    return hashlib.sha256(format_graph(trace.graph).encode()).hexdigest()[:32]
 
 
 def _add_to_graph(index: int, leaves: list[Any], out_leaves: list[Any]) -> list[Any]:
@@ -102,47 +153,62 @@ def _add_to_graph(index: int, leaves: list[Any], out_leaves: list[Any]) -> list[
     leaves = _specialize_constants(site, leaves)
     inputs = owner._inputs(*site.unpack(list(map(_example, leaves))))
     examples = inputs.map(_with_example_sizes)
-    trace, graph, example_sizes = next(owner._matches(examples))
-    _set_results(index, trace.results)
     out = put_together(iter(site.out), iter(out_leaves))
+    if owner._follows_autocast and out is None:
+        check_autocast(inputs)
+    derivative, is_needed = None, needs_gradient(inputs.leaves)
+    with _disable_current_modes():  # The tensors that the function closes over are real.
+        if is_needed:
+            derivative, match = owner._autograd.prepare(examples, out)
+        else:
+            match = next(owner._matches(examples))
+    trace, graph, example_sizes = match
+    if error := learned_error(trace):
+        raise error
+    _set_trace(index, trace)
     given = flatten_out(out, trace.results)
-    derivative = None
-    if needs_gradient((*inputs.leaves, *given)):
-        derivative, _ = owner._autograd.prepare(examples, out)
+    if needs_gradient(given):
+        owner._autograd.prepare(examples, out)  # It says why not.
     for parameter, leaf in zip(trace.named_results, given, strict=True):
         if leaf is not None:
             check_result(parameter, _with_example_sizes(leaf), example_sizes)
 
     size = partial(_evaluate, sizes=_symbolic_sizes(graph, inputs))
-    launch = partial(_add_launch, index, trace, size, inputs.a.owner, leaves, given)
+    launch = partial(_add_launch, site, trace, size, inputs.a.owner, leaves, given)
     if derivative is None:
         return launch()
-    runtime = Runtime(size, partial(_add_derived_launch, size))
+    site.origin = site
+    runtime = Runtime(size, partial(_add_derived_launch, index, derivative, size))
     return record(derivative, runtime, launch, _operands(site, inputs, leaves))
 
 
 def _add_launch(
-    site: int, trace: Trace, size: Size, like: Any, leaves: Sequence[Any], given: Sequence[Leaf]
+    site: _Site, trace: Trace, size: Size, like: Any, leaves: Sequence[Any], given: Sequence[Leaf]
 ) -> list[Any]:
     results = []
     for position, (parameter, leaf) in enumerate(zip(trace.named_results, given, strict=True)):
         allocate = like.new_zeros if position in trace.scattered else like.new_empty
         shape, dtype = list(map(size, parameter.spec.shape)), TORCH_DTYPES[parameter.spec.dtype]
         results.append(leaf.owner if isinstance(leaf, Tensor) else allocate(shape, dtype=dtype))
-    torch.ops.evt.launch(site, *_sort_leaves(leaves), results)
+    torch.ops.evt.launch(site.name, *_sort_leaves(leaves), results)
     return results
 
 
-def _add_derived_launch(size: Size, kernel: Derived, leaves: Sequence[Any]) -> list[Any]:
-    """A kernel that only training has, on a, b and its arguments."""
-    if kernel not in _derived_sites:
+def _add_derived_launch(
+    index: int, derivative: Derivative, size: Size, kernel: Derived, leaves: Sequence[Any]
+) -> list[Any]:
+    """A kernel that only the training of site `index` has, on a, b and its arguments."""
+    if (kernel, index) not in _derived_sites:
         outline: list[Any] = []
         take_apart((0, 0, [0] * (len(leaves) - 2), {}), outline, [])
-        _sites.append(_Site(weakref.ref(kernel), outline, ()))
-        _sites[-1].results = kernel.trace.results
-        _derived_sites[kernel] = len(_sites) - 1
+        site = _Site(lambda: kernel, outline, (), _sites[index].is_exported)
+        if derivative.saved and kernel is derivative.forward:
+            site.origin = _sites[index]
+        _sites.append(site)
+        _set_trace(_newest_site(), kernel.trace)
+        _derived_sites[kernel, index] = site
     given = [None] * len(kernel.graph.results)
-    return _add_launch(_derived_sites[kernel], kernel.trace, size, leaves[0], leaves, given)
+    return _add_launch(_derived_sites[kernel, index], kernel.trace, size, leaves[0], leaves, given)
 
 
 def _operands(site: _Site, inputs: Inputs, leaves: Sequence[Any]) -> list[Any]:
@@ -165,13 +231,19 @@ def _operands(site: _Site, inputs: Inputs, leaves: Sequence[Any]) -> list[Any]:
 
 
 def _launch(
-    site: int,
+    name: str,
     kinds: str,
     tensors: Sequence[torch.Tensor],
     integers: Sequence[int],
     floats: Sequence[float],
     results: Sequence[torch.Tensor],
 ) -> None:
+    site = _named_sites.get(name)
+    if site is None or (owner := site.owner()) is None:
+        raise ArgumentError(
+            f"this graph calls the epilogue `{name.partition(':')[0]}` of another process, which "
+            "a saved graph cannot hold; trace or export the model again in this process"
+        )
     tensor, integer, number = iter(tensors), iter(integers), iter(floats)
     readers: dict[str, Callable[[], Any]] = {
         "t": lambda: next(tensor),
@@ -180,9 +252,52 @@ def _launch(
         "f": lambda: next(number),
         "h": lambda: next(tensor).item(),
     }
-    a, b, args, kwargs = _sites[site].unpack([readers[kind]() for kind in kinds])
-    owner: Any = _sites[site].owner()
-    owner(a, b, *args, out=_sites[site].results.unflatten(results), **kwargs)
+    a, b, args, kwargs = site.unpack([readers[kind]() for kind in kinds])
+    out = site.results.unflatten(results)
+    # Nothing else holds a graph to its trace: an ordinary call follows what the function reads.
+    bound = site if site.is_exported else site.origin
+    with torch.no_grad():
+        if bound is not None and not _is_current(bound):
+            inputs = owner._inputs(a, b, args, kwargs)
+            match = _recorded_match(bound, inputs)
+            if bound is site:
+                owner._run(inputs, out, match)
+                return
+        owner(a, b, *args, out=out, **kwargs)
+
+
+def _is_current(site: _Site) -> bool:
+    trace = site.trace()
+    return trace is not None and bool(site.owner()._is_current(trace))
+
+
+def _recorded_match(site: _Site, inputs: Inputs) -> Match:
+    """The site's own trace if it is exported. Otherwise a new one, which has to say the same."""
+    trace = site.trace()
+    if trace is not None and site.is_exported:
+        return Match(trace, trace.graph, inputs.bind(trace.graph))
+    if trace is not None:
+        match: Match = next(site.owner()._matches(inputs._replace(structure=trace.arguments)))
+        if match.trace is trace or _digest(match.trace) == _digest(trace):
+            return match
+    # Dynamo does not know what the function reads, and would keep its old backward pass.
+    raise TraceError(
+        f"`{site.name.partition(':')[0]}` reads something that has changed since `torch.compile` "
+        "derived its backward pass; pass that value as an argument, or call "
+        "`torch.compiler.reset()`"
+    )
+
+
+def _launch_for_autograd(name: str, kinds: str, tensors: Sequence[Any], *rest: Any) -> None:
+    """A graph that was recorded without a backward pass may later run where one is expected."""
+    with torch._C._AutoDispatchBelowAutograd():
+        torch.ops.evt.launch.default(name, kinds, tensors, *rest)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        error = ArgumentError(
+            f"a recorded graph has no gradient for its call of `{name.partition(':')[0]}`; "
+            "train the model itself, eagerly or under `torch.compile`"
+        )
+        refuse_gradient(rest[-1], tensors, error)
 
 
 def _sort_leaves(leaves: Sequence[Any]) -> tuple[str, list[Any], list[Any], list[float]]:
@@ -274,6 +389,12 @@ def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
 
 torch.compiler.assume_constant_result(_newest_site)
 torch.compiler.allow_in_graph(_add_to_graph)
-torch.library.custom_op("evt::launch", _launch, mutates_args=("results",)).register_fake(
-    lambda *arguments: None
+_library = torch.library.Library("evt", "FRAGMENT")
+_library.define(
+    "launch(str site, str kinds, Tensor[] tensors, SymInt[] integers, float[] floats, "
+    "Tensor(a!)[] results) -> ()",
+    tags=(torch.Tag.pt2_compliant_tag,),
 )
+_library.impl("launch", _launch, "CompositeExplicitAutograd")
+_library.impl("launch", _launch_for_autograd, "Autograd")
+torch.library.register_fake("evt::launch", lambda *arguments: None, lib=_library)

@@ -106,6 +106,37 @@ def test_torch_compile():
         check((y, -total), [-values[0], *values[1:]])
 
 
+def test_autocast_and_make_fx_after_a_warm_call():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    a, b, *rest = on_torch(inputs())
+    for _ in range(2):
+        block(a, b, *rest)
+    with torch.autocast("cuda", torch.float16):
+        for _ in range(2):
+            check(block(a.float(), b.bfloat16(), *rest), inputs())
+    # The shortcut for f16 must not serve here. The patch spares the build of a kernel for bf16.
+    with torch.autocast("cuda", torch.bfloat16), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(block, "_run", lambda inputs, out: (inputs.a.dtype, None))
+        assert block(a, b, *rest) is evt.bf16
+    graph = make_fx(lambda a: block(a, b, *rest))(torch.zeros_like(a))
+    check(graph(a), inputs())
+
+
+def test_a_value_read_from_the_gpu_is_followed_and_can_be_captured():
+    a, b = on_torch(inputs())[:2]
+    gain = torch.nn.Parameter(torch.ones((), device="cuda"), requires_grad=False)
+    # The value decides only the results' structure, and leaves the math alone.
+    fused = evt.epilogue(lambda acc: {float(gain): acc})
+    assert list(fused(a, b)) == list(fused(a, b)) == [1.0]
+    gain.data.fill_(2.0)
+    assert list(fused(a, b)) == [2.0]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = fused(a, b)[2.0]
+    graph.replay()
+    assert torch.equal(y, a @ b)
+
+
 def test_cupy():
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.Stream(non_blocking=True):

@@ -41,7 +41,7 @@ def make_check(tensors: Sequence[Any]) -> Callable[..., bool]:
     """Tells in one step whether distinct tensors are like these in all but address and values.
 
     That covers class, type, device, shape, strides, `requires_grad` and the dispatch keys, which
-    show lazy negation and inference mode.
+    show lazy negation, inference mode, autocast and `torch.jit.trace`.
     """
     guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     check: Callable[..., bool] = guards.check
