@@ -14,6 +14,7 @@ from evt.api.launchable import Launchable, Match, needs_gradient
 from evt.api.memo import Memo
 from evt.api.no_gradient import refuse_gradient
 from evt.api.stages import Trace
+from evt.api.write_back import write_back
 from evt.frontend.call import flatten_results
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import check_guards
@@ -99,7 +100,12 @@ def record(
 ) -> list[Any]:
     """The results for a, b and the arguments. `launch_own` makes the call without gradients."""
     apply: Callable[..., Sequence[Any]] = _Call.apply
-    return list(apply(derivative, runtime, launch_own, *operands))
+    # The backward pass needs the old values of what is about to be updated.
+    updated = {2 + update.argument for update in derivative.trace.updates}
+    kept = (x.clone() if j in updated and x is not None else x for j, x in enumerate(operands))
+    results = list(apply(derivative, runtime, launch_own, *kept))
+    write_back(derivative.trace, operands[2:], (), results)
+    return results
 
 
 def launch_with_learned(trace: Trace, launch: Callable[[], list[Any]], out: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from evt.api.memo import Memo
 from evt.api.reuse import Equals
 from evt.api.spills import replace_if_spilling, report_spill
 from evt.api.stages import Program, Trace
+from evt.api.write_back import write_back
 from evt.frontend.call import Signature, flatten_out
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import check_guards, extents
@@ -187,6 +188,11 @@ class Launchable(ABC):
             results = launch_with_learned(trace, launch, out)
         else:
             results = runner(leaves[0].framework)(prepared.launch, leaves, given)
+        # With a match, the caller is autograd, which has to see the copy. JAX's `+=` makes none.
+        if trace.updates and match is None and leaves[0].framework != "jax":
+            arguments = [getattr(leaf, "owner", None) for leaf in inputs.arguments]
+            if write_back(trace, arguments, given, results):
+                return trace.results.unflatten(results), None
         is_complete = all(leaf is not None for leaf in given)
         return out if is_complete else trace.results.unflatten(results), prepared
 

@@ -20,6 +20,7 @@ from evt.frontend.structure import Structure
 from evt.frontend.symbols import Operand
 from evt.frontend.tensors import Tensor
 from evt.frontend.trace import trace
+from evt.frontend.updates import Update, find_updates
 from evt.frontend.value import Value
 from evt.frontend.watch import watching
 from evt.ir.errors import TargetError
@@ -49,6 +50,8 @@ class Specs(NamedTuple):
 class Trace:
     """What a function does with inputs of one structure, and of certain types and ranks."""
 
+    updates: tuple[Update, ...] = ()
+
     def __init__(self, signature: Signature, options: Options, inputs: Inputs) -> None:
         self.options = options
         self.name = options.name or _name_of(signature.function)
@@ -61,6 +64,7 @@ class Trace:
             with watching() as self.watch:
                 returned = Call(signature, [], self.arguments).invoke(acc, values)
             leaves, self.results = flatten_results(returned)
+            self.updates = tuple(find_updates(values, leaves))
             return list(zip(self.results.paths, leaves, strict=True))
 
         self.graph = trace(

@@ -27,6 +27,7 @@ from evt.api.no_gradient import refuse_gradient
 from evt.api.outline import put_together, take_apart
 from evt.api.stages import Trace
 from evt.api.torch_modes import autocast, check_autocast, is_recorded
+from evt.api.write_back import write_back
 from evt.frontend.call import flatten_out
 from evt.frontend.structure import Structure
 from evt.frontend.tensors import Tensor
@@ -176,7 +177,9 @@ def _add_to_graph(index: int, leaves: list[Any], out_leaves: list[Any]) -> list[
     size = partial(_evaluate, sizes=_symbolic_sizes(graph, inputs))
     launch = partial(_add_launch, site, trace, size, inputs.a.owner, leaves, given)
     if derivative is None:
-        return launch()
+        results = launch()
+        write_back(trace, [getattr(x, "owner", None) for x in inputs.arguments], given, results)
+        return results
     site.origin = site
     runtime = Runtime(size, partial(_add_derived_launch, index, derivative, size))
     return record(derivative, runtime, launch, _operands(site, inputs, leaves))

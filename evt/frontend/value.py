@@ -120,7 +120,7 @@ class Value:
     It has Python's operators, and the methods in `dispatch.METHODS`.
     """
 
-    __slots__ = ("_node", "_version", "builder", "is_number", "is_widened", "storage")
+    __slots__ = ("_node", "_version", "builder", "is_number", "is_whole", "is_widened", "storage")
 
     def __init__(
         self, node: Node, *, view_of: "Value | None" = None, is_number: bool = False
@@ -129,6 +129,11 @@ class Value:
         self.builder = current()
         self.storage: Storage = Storage() if view_of is None else view_of.storage
         self._version = self.storage.version
+        # It is all of its storage, and in that order.
+        self.is_whole: bool = view_of is None or (
+            view_of.is_whole
+            and (node is view_of._node or isinstance(node.action, Cast | Pointwise))
+        )
         # It stands for a Python number, which `+=` replaces and does not change.
         self.is_number = is_number
         # A number made of i32 ones, which is an i64 only because Python's integers do not wrap.
