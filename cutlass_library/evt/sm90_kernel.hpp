@@ -87,8 +87,8 @@ struct Kernel {
                                            Job job) {
     Position at;
     for (; job.steps > 0; job = scheduler.next()) {
-      auto const a = feed_of_a(params, job);
-      auto const b = feed_of_b(params, job);
+      auto a = feed_of_a(params, job);
+      auto b = feed_of_b(params, job);
       unsigned const bytes = a.bytes() + b.bytes();
       CUTLASS_PRAGMA_NO_UNROLL
       for (int step = job.first_step; step < job.first_step + job.steps; ++step, at.advance()) {

@@ -15,8 +15,8 @@ enum class Major { kK, kMN };
 
 // The blocks of a cluster that need the same tile. They take turns to load a step for all of them.
 struct Sharers {
-  unsigned count, own_turn;  // `count` is a power of two.
-  uint16_t ranks;            // A bit for each.
+  unsigned count, own_turn;
+  uint16_t ranks;  // A bit for each.
 };
 
 // "Rows" are a's rows or b's columns, and a tile has `kRows` of them. With `kFromAnyRow` it need not
@@ -66,7 +66,8 @@ class Loader {
       return (left_ + kUnit - 1) / kUnit * kUnit * kDepth * kSize;
     }
 
-    CUTLASS_DEVICE void load(int step, unsigned stage, Barrier const& barrier) const {
+    // For each step in turn.
+    CUTLASS_DEVICE void load(int step, unsigned stage, Barrier const& barrier) {
       for_boxes(step, [&](int const (&corner)[3], int offset) {
         if (sharers_.count > 1) {
           map_.multicast(corner, stage + offset, barrier, sharers_.ranks, eviction_);
@@ -77,7 +78,7 @@ class Loader {
     }
 
     // Readies the descriptor, and has L2 fetch the first steps of what no other cluster reads.
-    CUTLASS_DEVICE void prefetch(int first_step, int steps) const {
+    CUTLASS_DEVICE void prefetch(int first_step, int steps) {
       map_.prefetch();
       if (eviction_ != Eviction::kFirst) return;
       CUTLASS_PRAGMA_NO_UNROLL
@@ -90,8 +91,10 @@ class Loader {
     static constexpr int kPrefetchedBytes = 128 << 10;
 
     template <class Copy>
-    CUTLASS_DEVICE void for_boxes(int step, Copy const& copy) const {
-      if ((step & (sharers_.count - 1)) != sharers_.own_turn) return;
+    CUTLASS_DEVICE void for_boxes(int step, Copy const& copy) {
+      bool const is_own = turn_ == sharers_.own_turn;
+      if (++turn_ == sharers_.count) turn_ = 0;
+      if (!is_own) return;
       int const k = step * kDepth;
       CUTLASS_PRAGMA_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) {
@@ -102,6 +105,7 @@ class Loader {
 
     int row_, l_, left_;
     Sharers sharers_;
+    unsigned turn_ = 0;
     Eviction eviction_;
     TensorMap<3> const& map_;
   };

@@ -52,11 +52,14 @@ CUTLASS_DEVICE Site thread_site(Site site, int thread) {
   template <class... Args>   \
   CUTLASS_DEVICE void name(Args const&...) {}
 
+// Neither is empty, since CUTLASS's trees cannot take a reference to an empty member of a tuple.
 struct ProducerCallbacks {
+  char unused = 0;
   EVT_PRODUCER_CALLBACKS(EVT_DO_NOTHING)
 };
 
 struct ConsumerCallbacks {
+  char unused = 0;
   EVT_CONSUMER_CALLBACKS(EVT_DO_NOTHING)
   CUTLASS_DEVICE bool begin_sync_needed() const { return false; }
 };

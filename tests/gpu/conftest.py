@@ -1,4 +1,4 @@
-"""Builds the kernels of all selected GPU tests at once, since each takes half a minute."""
+"""Builds the kernels of all selected GPU tests at once, on all cores."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

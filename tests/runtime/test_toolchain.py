@@ -40,7 +40,7 @@ def sources(source):
 
 @pytest.mark.nvcc
 def test_a_real_library_loads_and_reports_its_registers():
-    path = build(sources(SOURCE), "90a", "whole")
+    path = build(sources(SOURCE), "90a")
     library = ctypes.CDLL(str(path))
     assert library.answer() == 42
     assert not hasattr(library, "hidden")
@@ -51,7 +51,7 @@ def test_a_real_library_loads_and_reports_its_registers():
 @pytest.mark.nvcc
 def test_a_real_error_is_shown():
     with pytest.raises(BuildError, match=r'math\.cu\(1\): error: identifier "nonsense"'):
-        build(sources("__global__ void kernel() { nonsense(); }"), "80", "whole")
+        build(sources("__global__ void kernel() { nonsense(); }"), "80")
 
 
 def test_the_wheels_headers_are_found_beside_our_own_folder(monkeypatch):

@@ -1,5 +1,6 @@
 """evt's own warp-specialised Hopper kernel: which configurations it takes, and its C++ names."""
 
+import math
 from collections.abc import Hashable
 
 from evt.backend.config import Config, require
@@ -59,11 +60,7 @@ def _complete(workload: Workload, given: Config) -> Config:
         given,
         "its accumulators do not fit in registers: take a smaller tile",
     )
-    require(
-        config.cluster in ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)),
-        given,
-        "a cluster has 1, 2 or 4 blocks",
-    )
+    require(math.prod(config.cluster or ()) <= 8, given, "a cluster has at most 8 blocks")
     require((config.panel or 0) <= 64, given, "a panel is at most 64 clusters wide")
     require(
         not (config.stream_k and graph.product.grouped),
