@@ -67,7 +67,7 @@ class Epilogue(Launchable):
         lowered = trace.lower(specs, self._target(inputs, device))
         if sizes is not None:
             check_guards(lowered.graph.guards, sizes)
-        return Kernel(lowered.program(sizes), self._signature, device)
+        return Kernel(lowered.program(sizes), self._signature, device, inputs.arguments)
 
     def prebuild(
         self, a: Any, b: Any, /, *args: Any, m: int | Iterable[int], out: Any = None, **kwargs: Any
@@ -82,7 +82,7 @@ class Epilogue(Launchable):
         inputs = self._inputs(a, b, args, kwargs)
         device = _first_device(inputs)
         programs = prebuild(self._matches, inputs, out, m, self._target(inputs, device), device)
-        return [Kernel(program, self._signature, device) for program in programs]
+        return [Kernel(program, self._signature, device, inputs.arguments) for program in programs]
 
     def __get__(self, instance: object, owner: type | None = None) -> "Epilogue":
         torch = sys.modules.get("torch")

@@ -15,7 +15,8 @@ from evt.backend.bundle import bundle_kernel, bundle_types
 from evt.backend.config import Config
 from evt.backend.draw import draw, find_graphviz
 from evt.backend.explain import explain
-from evt.backend.plan import Plan
+from evt.backend.plan import Plan, with_defaults
+from evt.backend.render import render_header
 from evt.frontend.call import Signature
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import extents
@@ -33,11 +34,15 @@ class Kernel(Launchable):
     It is a snapshot, which later changes to the function's globals do not reach.
     """
 
-    def __init__(self, program: Program, signature: Signature, device: int | None) -> None:
+    def __init__(
+        self, program: Program, signature: Signature, device: int | None, arguments: Sequence[Leaf]
+    ) -> None:
         super().__init__(signature)
         self._lone_program = program
         self._trace = program.lowered.trace
         self._device = device
+        numbers = {i: x for i, x in enumerate(arguments) if isinstance(x, int | float)}
+        self._plan = with_defaults(program.plan, numbers)
 
     @property
     def name(self) -> str:
@@ -57,7 +62,7 @@ class Kernel(Launchable):
     @property
     def header(self) -> str:
         """The plain C header."""
-        return self._lone_program.sources.header
+        return render_header(self._plan)
 
     @property
     def types_header(self) -> str:
@@ -142,7 +147,7 @@ def program_of(kernel: Kernel) -> Program:
 
 
 def plan_of(kernel: Kernel) -> Plan:
-    return kernel._lone_program.plan
+    return kernel._plan
 
 
 def picture_of(kernel: Kernel, file_format: str) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from evt.backend import resources
 from evt.backend.families import tma
 from evt.backend.plan import Plan
-from evt.backend.render import node_headers, render, render_template
+from evt.backend.render import node_headers, render, render_header, render_template
 from evt.ir.errors import TargetError
 from evt.ir.target import Target
 
@@ -47,7 +47,7 @@ def bundle_dispatch(plans: Sequence[Plan]) -> Bundle:
     header, source = f"{name}.h", f"{name}.cu"
     files = {
         **resources.headers("launch.hpp"),
-        header: render_template("kernel.h.j2", plan=common),
+        header: render_header(common),
         source: render_template("dispatch.cu.j2", plan=common, choices=choices),
     }
     sources: dict[str, Target | None] = {source: None}

@@ -39,6 +39,13 @@ def literal(value: float, dtype: DType) -> str:
     return f"{float(np.format_float_scientific(single))!r}f"
 
 
+def c_literal(value: float, dtype: DType) -> str:
+    """For a member of the C struct. Infinity and NaN need <math.h>."""
+    spellings = {"evt::kNaN": "NAN", "evt::kInf": "INFINITY", "-evt::kInf": "-INFINITY"}
+    text = literal(value, i64 if dtype is boolean else dtype)
+    return spellings.get(text, text.removeprefix("int64_t(").removesuffix(")"))
+
+
 def size(dim: Dim, holder: str) -> str:
     """`holder` is the struct whose members the symbols are."""
     numerator, denominator = dim.fraction()

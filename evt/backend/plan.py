@@ -1,13 +1,14 @@
 """The plan: everything about a kernel, decided. Templates only print it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from evt.backend import checks
 from evt.backend.batch_merge import RowStrides, mergeable_strides
 from evt.backend.checks import Check
 from evt.backend.config import Config
+from evt.backend.cpp import c_literal
 from evt.backend.families import FAMILIES
 from evt.backend.families.sm90_nodes import STRIDE_TYPES, tile_layout
 from evt.backend.functors import Functor
@@ -78,6 +79,10 @@ class Plan:
     tile_checks: tuple[Check, ...]
     operand_checks: tuple[Check, ...]
 
+    # By member, the literals that a C program starts from. None for a launch from Python, which
+    # sets every member, and whose build must not depend on the numbers of one call.
+    defaults: Mapping[str, str] | None = None
+
 
 def make_plan(
     graph: Graph,
@@ -130,6 +135,16 @@ def make_plan(
             )
         ),
     )
+
+
+def with_defaults(plan: Plan, numbers: Mapping[int, float]) -> Plan:
+    """`numbers` has the arguments that are passed by value, by their positions."""
+    ports = plan.interface.arguments
+    defaults = {
+        ports[position].member.name: c_literal(number, ports[position].spec.dtype)
+        for position, number in numbers.items()
+    }
+    return replace(plan, defaults=defaults)
 
 
 def _alignments(stages: tuple[Stage, ...]) -> dict[Port, Alignment]:

@@ -30,9 +30,13 @@ def render(plan: Plan) -> Sources:
     return Sources(
         plan.interface.name,
         render_template("kernel.cu.j2", plan=plan, includes=includes),
-        render_template("kernel.h.j2", plan=plan),
+        render_header(plan),
         resources.headers(*includes),
     )
+
+
+def render_header(plan: Plan) -> str:
+    return render_template("kernel.h.j2", plan=plan)
 
 
 def node_headers(plan: Plan) -> list[str]:

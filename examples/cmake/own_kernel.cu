@@ -92,7 +92,7 @@ int main() {
   Buffer<bf16> bias(n, product.random), hidden(m * n), pre(m * n);
   Buffer<float> peak(m);
 
-  generated::Arguments args = {};
+  generated::Arguments args = gated_residual_defaults();
   args.m = m, args.n = n, args.k = Product::k;
   generated::dense_strides(args);
   args.a = product.a.data();

@@ -8,7 +8,7 @@ constexpr int m = Product::m, n = Product::n, k = Product::k;
 void run_linear_gelu(Product& product, cudaStream_t stream) {
   Buffer<bf16> bias(n, product.random), out(m * n);
 
-  linear_gelu_arguments args = {};
+  linear_gelu_arguments args = linear_gelu_defaults();
   args.m = m, args.n = n, args.k = k;
   linear_gelu_dense_strides(&args);
   args.a = product.a.data();
@@ -45,13 +45,13 @@ void run_residual_rms(Product& product, cudaStream_t stream) {
   Buffer<bf16> residual(m * n, product.random), hidden(m * n);
   Buffer<float> inverse_rms(m);
 
-  residual_rms_arguments args = {};
+  residual_rms_arguments args = residual_rms_defaults();
   args.m = m, args.n = n, args.k = k;
   residual_rms_dense_strides(&args);
   args.a = product.a.data();
   args.b = product.b.data();
   args.residual = residual.data();
-  args.eps = 0.25f;
+  args.eps = 0.25f;  // In place of the default.
   args.hidden = hidden.data();
   args.inverse_rms = inverse_rms.data();
 
