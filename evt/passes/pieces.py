@@ -121,6 +121,9 @@ class Placer:
         kept = view.broadcasting(node.shape)
 
         mask = [x for x in view.bounds if x.coordinate.variables & reduced.variables]
+        if ZERO not in node.shape:
+            # An axis of size 1 has no variable. Sliced to nothing, it still leaves a result.
+            mask += [x for x in view.bounds if x.limit == ZERO and not x.coordinate.terms]
         masked = View(view.axes, reduced.coordinates, tuple(mask)).variables
         is_whole = masked == reduced.variables and masked.isdisjoint(
             View(view.axes, kept.coordinates).variables

@@ -101,3 +101,11 @@ def test_the_recipe_for_cross_entropy(result, name):
 def test_an_integer_weight_of_lerp_is_passed_as_a_float():
     epilogue = evt.epilogue(lambda acc, weight: acc.lerp(acc * 2, weight))
     assert "float weight;" in epilogue.lower(evt.spec("f16[m,k]"), evt.spec("f16[k,n]"), 1).header
+
+
+@pytest.mark.parametrize("dim", [0, (0, 1)])
+def test_a_single_row_that_is_sliced_to_nothing_has_a_product_of_one(dim):
+    a, b = np.ones((1, 8), np.float16), np.ones((8, 8), np.float16)
+    epilogue = evt.epilogue(lambda acc: acc[:0].prod(dim))
+    kernel = epilogue.lower(evt.spec("f16[1,k]"), evt.spec("f16[k,n]"))
+    np.testing.assert_array_equal(kernel.reference(a, b), (a @ b)[:0].prod(dim))
