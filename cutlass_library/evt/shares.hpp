@@ -36,7 +36,7 @@ struct Shares {
     if (left == 0 || depth > kMaxDepth) return none(tiles, clusters, depth);
 
     // Cycles, as measured on an H100: until a tile's owner has any sums, and to add those of a helper.
-    int const first = 2000, helper = cost.sums / 11 + 20;
+    int const first = 3500, helper = cost.sums / 11 + 20;
     // Where tiles are not all cut at the same steps, a cluster both gives sums and adds some, and
     // no longer reads from L2 what the others do.
     int const uneven = cost.sums * 3 / 10 + 1000;

@@ -40,9 +40,11 @@ struct Gemm {
 
     typename Kernel::Params params{};
     // With one row of clusters each part of b is read once, and need not push anything out of L2.
-    bool const is_streamed = problem.l == 1 && problem.m <= Tile::kRows * Cluster::kDown;
-    EVT_TRY(params.a.describe(problem.a, problem.m, problem, false));
-    EVT_TRY(params.b.describe(problem.b, problem.n, problem, is_streamed));
+    // Likewise for a, with one column.
+    bool const is_one_row = problem.l == 1 && problem.m <= Tile::kRows * Cluster::kDown;
+    bool const is_one_column = problem.l == 1 && problem.n <= Tile::kColumns * Cluster::kAcross;
+    EVT_TRY(params.a.describe(problem.a, problem.m, problem, is_one_column));
+    EVT_TRY(params.b.describe(problem.b, problem.n, problem, is_one_row));
     EVT_TRY(Kernel::Epilogue::describe(problem, epilogue, params.epilogue));
     EVT_TRY(params.schedule.arrange(problem, clusters, kCost, Kernel::A::kRowAlignment));
     params.splitter.places = static_cast<typename Kernel::Splitter::Place*>(workspace);

@@ -23,7 +23,7 @@ from evt.ir.dtypes import f32, i8
 from evt.ir.graph import Graph, Product
 from evt.ir.tiling import least_subtile_columns
 
-_LEFT_SIZES = (64, 128, 256)
+_LEFT_SIZES = (64, 128, 192, 256)
 # More accumulators than this leave a thread too few of its registers.
 _MAX_ACCUMULATORS = 192
 _WGMMA_TYPES = {f32: "tf32", i8: "s8"}
@@ -48,7 +48,7 @@ def _complete(workload: Workload, given: Config) -> Config:
     )
     (_check_swapped if is_swapped else _check_straight)(graph, given)
     require(
-        left >= 2 * BAND or config.schedule == "pingpong",
+        left % (2 * BAND) == 0 or config.schedule == "pingpong",
         given,
         f"a cooperative tile has 128 or 256 {'columns' if is_swapped else 'rows'}",
     )
@@ -73,7 +73,9 @@ def _complete(workload: Workload, given: Config) -> Config:
 def _check_straight(graph: Graph, given: Config) -> None:
     assert given.tile is not None
     rows, columns, _ = given.tile
-    require(rows in _LEFT_SIZES, given, "without swap_operands, a tile has 64, 128 or 256 rows")
+    require(
+        rows in _LEFT_SIZES, given, "without swap_operands, a tile has 64, 128, 192 or 256 rows"
+    )
     require(columns <= 256, given, "a tile has at most 256 columns")
     tma.check_subtiles(graph, given.subtile_columns or least_subtile_columns(graph), given)
 
@@ -86,8 +88,8 @@ def _check_swapped(graph: Graph, given: Config) -> None:
     require(
         rows % step == 0 and rows <= 256 and columns in _LEFT_SIZES,
         given,
-        f"a tile has 64, 128 or 256 rows, or with swap_operands that many columns and a multiple "
-        f"of {step} rows, up to 256",
+        f"a tile has 64, 128, 192 or 256 rows, or with swap_operands that many columns and a "
+        f"multiple of {step} rows, up to 256",
     )
     obstacle = why_not_swapped(graph)
     if obstacle is None and swapped_subtile_rows(graph, rows) is None:
