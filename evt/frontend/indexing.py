@@ -131,7 +131,8 @@ def iota(x: Value, dim: int | None = None, *, axis: int | None = None) -> Value:
 def scatter(values: Value, indices: Value, rows: Any = None) -> Value:
     """A result with `result[indices] = values`. An index out of range is skipped.
 
-    It has `rows` rows, by default as many as there are indices, and can only be returned.
+    It has `rows` rows, by default as many as there are indices, and can only be returned. Where
+    an index repeats, each element comes from one of its rows, and which may vary from run to run.
     """
     values, indices = as_value(values), _as_indices(indices)
     sizes, shape = values.builder.sizes, values.node.shape
