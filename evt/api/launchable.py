@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,14 +19,15 @@ from evt.api.write_back import write_back
 from evt.frontend.call import Signature, flatten_out
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import check_guards, extents
-from evt.ir.errors import ArgumentError, ShapeError
-from evt.ir.evaluate import evaluate
+from evt.ir.errors import ArgumentError, FusionError, ShapeError
+from evt.ir.evaluate import evaluate, rows_in_groups
 from evt.ir.graph import Graph
 from evt.ir.spec import Spec
 from evt.runtime import driver
 from evt.runtime.frameworks import device_of, runner
 from evt.runtime.launch import Launch, Result
 from evt.runtime.layout import Layout
+from evt.runtime.zeros import Zeros
 
 if TYPE_CHECKING:
     from evt.api.autograd import Autograd
@@ -40,6 +42,16 @@ class Match(NamedTuple):
     trace: Trace
     graph: Graph  # The one to evaluate.
     sizes: Mapping[str, int]
+
+
+class Fresh(NamedTuple):
+    """Stands for an `out=` of PyTorch's tensors, some of which were allocated for this call.
+
+    Those get the zeros of a result that the call itself allocates.
+    """
+
+    out: Any
+    results: frozenset[int]
 
 
 class Prepared(NamedTuple):
@@ -100,7 +112,7 @@ class Launchable(ABC):
     def reference(self, a: Any, b: Any, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """What a call gives, as NumPy arrays computed on the CPU.
 
-        `out` is only read, for the rows that a scatter leaves alone.
+        `out` is only read, for the rows that a scatter or a grouped product leaves alone.
         """
         inputs = self._inputs(a, b, args, kwargs)
         _refuse_specs(inputs.named())
@@ -110,13 +122,18 @@ class Launchable(ABC):
         for parameter, leaf in zip(trace.named_results, given, strict=True):
             if leaf is not None:
                 check_result(parameter, leaf, sizes)
+        offsets = _to_numpy(inputs.offsets)
+        if offsets is not None and rows_in_groups(offsets) < sizes["m"] and graph is trace.graph:
+            # What no kernel can compute has no unwritten rows either.
+            with suppress(FusionError, ShapeError):
+                graph, sizes = trace.placed, inputs.bind(trace.placed)
         results = evaluate(
             graph,
             _to_numpy(inputs.a),
             _to_numpy(inputs.b),
             list(map(_to_numpy, inputs.arguments)),
             sizes,
-            offsets=_to_numpy(inputs.offsets),
+            offsets=offsets,
             out=list(map(_to_numpy, given)),
         )
         return trace.results.unflatten(list(map(np.asarray, results)))
@@ -162,11 +179,12 @@ class Launchable(ABC):
 
         `match` is given if this call has already found it: the function must not run twice.
         """
+        out, fresh = out if isinstance(out, Fresh) else (out, frozenset())
         leaves: Sequence[Any] = inputs.leaves
         if needs_gradient(leaves):
             return self._run_with_gradient(inputs, out), None
 
-        key = inputs.structure, facts(leaves), out is None
+        key = inputs.structure, facts(leaves), out is None, fresh
         prepared = self._prepared.get(key)
         given: Sequence[Any] = ()
         if prepared is not None and (
@@ -175,7 +193,8 @@ class Launchable(ABC):
             given = flatten_out(out, prepared.trace.results)
         if prepared is None or facts(given) != prepared.out:
             matches = self._matches(inputs) if match is None else [match]
-            prepared = self._prepared.remember(key, self._prepare(inputs, out, matches, prepared))
+            prepared = self._prepare(inputs, out, fresh, matches, prepared)
+            self._prepared.remember(key, prepared)
             given = flatten_out(out, prepared.trace.results)
         if needs_gradient(given):
             return self._run_with_gradient(inputs, out), None
@@ -203,7 +222,12 @@ class Launchable(ABC):
         return self._autograd.call(inputs, out)
 
     def _prepare(
-        self, inputs: Inputs, out: Any, matches: Iterable[Match], last: Prepared | None
+        self,
+        inputs: Inputs,
+        out: Any,
+        fresh: frozenset[int],
+        matches: Iterable[Match],
+        last: Prepared | None,
     ) -> Prepared:
         """`last` is for inputs with the same facts."""
         _refuse_specs(inputs.named())
@@ -226,7 +250,7 @@ class Launchable(ABC):
                 misfit = error
             else:
                 program = self._settle(program, match, inputs, given, device)
-                launch = _make_launch(program, match, inputs, given, device)
+                launch = _make_launch(program, match, inputs, given, device, fresh)
                 return Prepared(match.trace, launch, facts(given))
         assert misfit is not None
         raise misfit
@@ -248,14 +272,22 @@ class Launchable(ABC):
 
 
 def _make_launch(
-    program: Program, match: Match, inputs: Inputs, out: Sequence[Leaf], device: int
+    program: Program,
+    match: Match,
+    inputs: Inputs,
+    out: Sequence[Leaf],
+    device: int,
+    fresh: frozenset[int] = frozenset(),
 ) -> Launch:
     results = []
     for index, (parameter, leaf) in enumerate(zip(match.trace.named_results, out, strict=True)):
         is_given = isinstance(leaf, Tensor)
         dense = Layout.dense(parameter.spec.dtype, extents(parameter.spec, match.sizes))
         layout = layout_of(leaf) if isinstance(leaf, Tensor) else dense
-        results.append(Result(parameter.name, layout, is_given, index in match.trace.scattered))
+        zeros = program.lowered.zeros[index] if not is_given or index in fresh else Zeros.NONE
+        if zeros is Zeros.TAIL and layout.steps != dense.steps:
+            zeros = Zeros.ALL
+        results.append(Result(parameter.name, layout, is_given, zeros))
     layouts = [layout_of(leaf) if isinstance(leaf, Tensor) else None for leaf in inputs.leaves]
     launcher = program.launcher(device)
     return Launch(launcher, program.lowered.aliasing, match.sizes, layouts, results, device)

@@ -13,6 +13,7 @@ import torch
 from torch.autograd import forward_ad
 
 from evt.api.inputs import Inputs
+from evt.api.launchable import Fresh
 from evt.api.stages import Trace
 from evt.frontend.adapters import ADAPTERS
 from evt.frontend.call import Signature
@@ -24,6 +25,7 @@ from evt.ir.errors import ArgumentError
 from evt.ir.spec import VECTOR_BYTES
 from evt.runtime.frameworks.torch import allocator, make_check, start
 from evt.runtime.launch import Launch
+from evt.runtime.zeros import Zeros
 
 # a, b, the positional arguments, the keywords, and `out`.
 TorchCall = tuple[Any, Any, Sequence[Any], Mapping[str, Any], Any]
@@ -51,6 +53,8 @@ def make_shortcut(
         return None
     writer = _Writer(signature.bind(args, kwargs).structure.fixed_paths)
     try:
+        # First, since calls of the same sizes often differ in nothing else.
+        writer.visit_out(out)
         writer.require(f"{writer.name(forward_ad)}._current_level < 0")
         writer.require(f"not {writer.name(torch._C._len_torch_dispatch_stack)}()")
         if torch.is_autocast_enabled(a.device.type):  # The tensors' check shows whether it is.
@@ -65,7 +69,6 @@ def make_shortcut(
         paths = signature.paths(len(args), kwargs)
         for variable, value, path in zip(variables, (*args, *kwargs.values()), paths, strict=True):
             writer.visit(variable, value, path)
-        writer.visit("out", out, "out")
         writer.check_tensors()
         if trace.watch.learned:
             writer.require(f"not {writer.name(torch.is_grad_enabled)}()")
@@ -100,6 +103,13 @@ class _Writer:
         if variables:
             self._lines.append(f"{', '.join(variables)}, = {expression}")
         return variables
+
+    def visit_out(self, out: Any) -> None:
+        if isinstance(out, Fresh):
+            self.require(f"type(out) is {self.name(Fresh)} and out[1] == {self.name(out.results)}")
+            self._lines.append("out = out[0]")
+            out = out.out
+        self.visit("out", out, "out")
 
     def visit(self, variable: str, value: Any, path: str) -> None:
         """Require `variable` to be like `value`, which is at `path` in the call."""
@@ -179,6 +189,8 @@ class _Writer:
             if result.is_given:
                 variable, tensor = self._found.get(result.name, ("", None))
                 operands.append(self._address(tensor))
+                if result.zeros is Zeros.ALL:
+                    self._lines.append(f"{variable}.zero_()")
             else:
                 variable, device = f"r{index}", self._found["<a>"][1].device
                 self._lines.append(f"{variable} = {self.name(allocator(result, device))}()")

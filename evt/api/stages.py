@@ -14,7 +14,7 @@ from evt.backend.config import Config
 from evt.backend.heuristics import choose_config, equal_configs, rank_configs
 from evt.backend.plan import Plan, make_plan
 from evt.backend.render import Sources, render
-from evt.backend.targets import fit_target
+from evt.backend.targets import SM90, fit_target
 from evt.frontend.call import Call, Signature, flatten_results
 from evt.frontend.structure import Structure
 from evt.frontend.symbols import Operand
@@ -28,14 +28,17 @@ from evt.ir.graph import Graph, Parameter
 from evt.ir.nodes import Output, Scatter
 from evt.ir.spec import Spec
 from evt.ir.target import Target
+from evt.passes.fold_views import fold_views
 from evt.passes.manager import Pass, PassManager
 from evt.passes.pipeline import default_passes
+from evt.passes.propagate import propagate
 from evt.runtime import driver
 from evt.runtime.build import build, is_cached
 from evt.runtime.launcher import Launcher
 from evt.runtime.nvcc_log import resource_usage
 from evt.runtime.overlap import Aliasing, find_aliasing
 from evt.runtime.toolchain import check_driver
+from evt.runtime.zeros import Zeros, find_zeros
 
 
 class Specs(NamedTuple):
@@ -98,6 +101,11 @@ class Trace:
             if isinstance(node.operands[0].action, Scatter)
         )
 
+    @cached_property
+    def placed(self) -> Graph:
+        """The graph of a grouped product in the element form, with nothing else done to it."""
+        return fold_views(propagate(self.graph, SM90), SM90)
+
     def lower(self, specs: Specs, target: Target) -> "Lowered":
         return self._lowered.obtain((specs, target), lambda: self._run_passes(specs, target))
 
@@ -129,6 +137,10 @@ class Lowered:
     @cached_property
     def aliasing(self) -> Aliasing:
         return find_aliasing(self.graph)
+
+    @cached_property
+    def zeros(self) -> tuple[Zeros, ...]:
+        return find_zeros(self.graph, self.trace.scattered)
 
     def program(self, sizes: Mapping[str, int] | None) -> "Program":
         """The program that suits these sizes best. It runs at any others too."""

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from evt.api.autograd import Runtime, Size, learned_error, record
 from evt.api.derived import Derivative, Derived
 from evt.api.inputs import Inputs, Leaf, shape_of
-from evt.api.launchable import Launchable, Match, needs_gradient
+from evt.api.launchable import Fresh, Launchable, Match, needs_gradient
 from evt.api.layouts import check_result
 from evt.api.no_gradient import refuse_gradient
 from evt.api.outline import put_together, take_apart
@@ -52,6 +52,7 @@ class _Site:
     # What the graph was made with. It holds the function's `self`, so it is as weak as `owner`.
     trace: Callable[[], Trace | None] = lambda: None
     results: Structure = field(init=False)
+    fresh: frozenset[int] = frozenset()  # The results that the graph allocates.
     name: str = ""  # By which the op finds this site.
 
     def unpack(self, leaves: Sequence[Any]) -> Any:
@@ -189,10 +190,12 @@ def _add_launch(
     site: _Site, trace: Trace, size: Size, like: Any, leaves: Sequence[Any], given: Sequence[Leaf]
 ) -> list[Any]:
     results = []
-    for position, (parameter, leaf) in enumerate(zip(trace.named_results, given, strict=True)):
-        allocate = like.new_zeros if position in trace.scattered else like.new_empty
+    for parameter, leaf in zip(trace.named_results, given, strict=True):
         shape, dtype = list(map(size, parameter.spec.shape)), TORCH_DTYPES[parameter.spec.dtype]
-        results.append(leaf.owner if isinstance(leaf, Tensor) else allocate(shape, dtype=dtype))
+        results.append(
+            leaf.owner if isinstance(leaf, Tensor) else like.new_empty(shape, dtype=dtype)
+        )
+    site.fresh = frozenset(position for position, leaf in enumerate(given) if leaf is None)
     torch.ops.evt.launch(site.name, *_sort_leaves(leaves), results)
     return results
 
@@ -256,7 +259,7 @@ def _launch(
         "h": lambda: next(tensor).item(),
     }
     a, b, args, kwargs = site.unpack([readers[kind]() for kind in kinds])
-    out = site.results.unflatten(results)
+    out = Fresh(site.results.unflatten(results), site.fresh)
     # Nothing else holds a graph to its trace: an ordinary call follows what the function reads.
     bound = site if site.is_exported else site.origin
     with torch.no_grad():

@@ -51,6 +51,7 @@ def node_headers(plan: Plan) -> list[str]:
         or (plan.target.family == "sm90" and nodes.Access.TILE in accesses),
         "sm90_vector.hpp": plan.target.viewed_vectors
         and not accesses.isdisjoint((nodes.Access.SCALAR, nodes.Access.ROW, nodes.Access.COLUMN)),
+        "tail.hpp": plan.graph.product.grouped,
     }
     return [header for header, is_wanted in wanted.items() if is_wanted]
 

@@ -24,12 +24,20 @@ def evaluate(
     offsets: Array | None = None,
     out: Sequence[Array | None] = (),
 ) -> list[Array]:
-    """The results of a graph in either form. `out` gives the rows that a scatter leaves alone."""
+    """The results of a graph in either form. `out` gives the elements that are not written.
+
+    Only the element form knows which row of a grouped product writes an element, and so only it
+    leaves out those of the rows past the last offset.
+    """
     sizes = {**sizes, **{name: dim.evaluate(sizes) for name, dim in graph.bindings}}
     is_traced = any(isinstance(root.action, nodes.Output) for root in graph.roots)
     evaluator = _TensorForm if is_traced else _ElementForm
     with np.errstate(all="ignore"):
         return evaluator(graph, a, b, arguments, sizes, offsets, out).run()
+
+
+def rows_in_groups(offsets: Array) -> int:
+    return max(int(offsets[-1]), 0) if len(offsets) else 0
 
 
 def evaluate_math(node: Node, operands: Sequence[Array]) -> Array:
@@ -81,6 +89,7 @@ class _Evaluator:
         # f64 holds every sum of 8-bit products exactly, and multiplies far faster than integers.
         a, b = a.astype(np.float64), b.astype(np.float64)
         self.groups = np.zeros(a.shape[-2], np.int64)
+        self.written_rows = a.shape[-2] if offsets is None else rows_in_groups(offsets)
         if offsets is None:
             product = a @ b
         else:
@@ -178,6 +187,8 @@ class _ElementForm(_Evaluator):
         )
         if product.grouped:
             self.coordinates["l"] = self.groups.reshape(1, -1, 1)
+        # Then there are rows, but no l at which to load.
+        self.lacks_groups = product.grouped and not product.l.evaluate(self.sizes)
         self.slots: dict[int, Array] = {}
         # A stage with no points is not launched, so its loads need not be in bounds.
         stages = self.graph.find(nodes.Stage)
@@ -192,14 +203,18 @@ class _ElementForm(_Evaluator):
             case nodes.Coordinate(axis):
                 return convert(self.coordinates[axis], node.dtype)
             case nodes.Load(argument, view):
-                where, inside = self._locate(view, operands, np.bool_(node not in self.idle))
+                is_idle = node in self.idle or (self.lacks_groups and "l" in view.variables)
+                where, inside = self._locate(view, operands, np.bool_(not is_idle))
                 loaded = np.zeros(inside.shape, node.dtype.numpy)
                 loaded[inside] = self.arguments[argument][where]
                 return loaded
             case nodes.Store(result, view, width, domain):
                 values = self._spread(operands[0], domain)
                 is_first = self.coordinates["n"] % width == 0 if width > 1 else True
-                where, inside = self._locate(view, operands[1:], np.full(values.shape, is_first))
+                writes = np.full(values.shape, is_first)
+                if "m" in self.graph.product.axes_of(domain):
+                    writes[:, self.written_rows :] = False
+                where, inside = self._locate(view, operands[1:], writes)
                 stored = convert(values[inside], node.dtype)
                 if stored.size:
                     self.results[result][where] = stored if where else stored[0]

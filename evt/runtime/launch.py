@@ -1,5 +1,6 @@
 """A launch, prepared up to its addresses and numbers so that repeating it costs little."""
 
+import math
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from evt.runtime import driver
 from evt.runtime.launcher import Launcher
 from evt.runtime.layout import Layout
 from evt.runtime.overlap import Aliasing, OverlapCheck, Region
+from evt.runtime.zeros import Zeros
 
 _FORMATS = {"float": "f", "int32_t": "i", "int64_t": "q", "void*": "P", "const void*": "P"}
 
@@ -17,7 +19,7 @@ class Result(NamedTuple):
     name: str
     layout: Layout
     is_given: bool  # By `out=`. Otherwise each call allocates it.
-    needs_zeros: bool  # For the rows that a scatter leaves alone.
+    zeros: Zeros = Zeros.NONE
 
 
 class Launch:
@@ -54,6 +56,12 @@ class Launch:
 
         self.workspace_size: int = launcher.workspace_size(self._pack(*self._fields))
         self._overlaps = self._overlap_check(aliasing)
+        # A port, its rows, and the bytes in each.
+        self._tails = [
+            (port, layout.shape[0], math.prod(layout.shape[1:]) * layout.dtype.size)
+            for port, (_, layout, _, zeros) in enumerate(results, len(inputs))
+            if zeros is Zeros.TAIL
+        ]
 
     def pack(self, operands: Sequence[Any]) -> bytes:
         fields = self._fields.copy()
@@ -62,14 +70,20 @@ class Launch:
 
     def start(self, operands: Sequence[Any], workspace: int, stream: int) -> None:
         self._overlaps.check(operands)
-        packed = self.pack(operands)
         if driver.is_current(self.device):
-            status = self.launcher.launch(packed, workspace, self.workspace_size, stream)
+            status = self._enqueue(operands, workspace, stream)
         else:
             with driver.on_device(self.device):
-                status = self.launcher.launch(packed, workspace, self.workspace_size, stream)
+                status = self._enqueue(operands, workspace, stream)
         if status:
             raise self.launcher.error(status)
+
+    def _enqueue(self, operands: Sequence[Any], workspace: int, stream: int) -> int:
+        launcher, packed = self.launcher, self.pack(operands)
+        status: int = launcher.launch(packed, workspace, self.workspace_size, stream)
+        for port, rows, row_bytes in self._tails:
+            status = status or launcher.clear_tail(packed, operands[port], rows, row_bytes, stream)
+        return status
 
     def _overlap_check(self, aliasing: Aliasing) -> OverlapCheck:
         interface = self.launcher.interface

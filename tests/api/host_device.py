@@ -16,7 +16,7 @@ from evt.api import stages
 from evt.frontend import frameworks
 from evt.frontend.tensors import Tensor
 from evt.ir.binding import extents
-from evt.ir.evaluate import evaluate
+from evt.ir.evaluate import evaluate, rows_in_groups
 from evt.runtime import driver
 from evt.runtime.nvcc_log import Usage
 
@@ -70,6 +70,13 @@ class HostLauncher:
         )
         for result, value in zip(results, values, strict=True):
             result[...] = value
+        return self.device.status
+
+    def clear_tail(self, packed, address, rows, row_bytes, stream):
+        struct = self.struct.from_buffer_copy(packed)
+        kept = rows_in_groups(_read(struct, self.interface.offsets, {"l": struct.l}))
+        if kept < rows:
+            ctypes.memset(address + kept * row_bytes, 0, (rows - kept) * row_bytes)
         return self.device.status
 
 

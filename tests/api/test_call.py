@@ -341,13 +341,6 @@ def test_a_scatter_keeps_the_other_rows_of_out_and_zeroes_those_of_a_new_result(
     assert same(cache, whole(6, 16).index_put((rows,), a @ b))
 
 
-def test_a_grouped_product_pays_for_no_fill(monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "new_zeros", None)
-    a, b, ends = whole(6, 8), whole(2, 16, 8).mT, torch.tensor([1, 4], dtype=torch.int32)
-    y = evt.epilogue(lambda acc: acc + 1)(a, evt.grouped(b, ends))
-    assert same(y[:4], torch.cat([a[:1] @ b[0] + 1, a[1:4] @ b[1] + 1]))
-
-
 def test_a_gradient_is_never_dropped_silently():
     fused = evt.epilogue(lambda acc, bias: acc + bias)
     (a, b), bias = operands(), torch.nn.Parameter(whole(16))

@@ -93,6 +93,18 @@ def test_results_and_workspace(device, transform):
     assert device.launches[0].workspace % 256 == 0 and device.launches[0].size >= 1000
 
 
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_rows_past_the_last_offset_are_zero(transform):
+    fused = evt.epilogue(lambda acc: (acc + 9, (acc + 9).sum(-1)), name="fused")
+    x, w = whole(64, 8), whole(1, 8, 16)
+    model = transform(lambda ends: fused(x, evt.grouped(w, ends)))
+    for end in 64, 3, 64, 0:
+        y, total = map(np.array, model(jax.numpy.array([end], np.int32)))
+        expected = np.where(np.arange(64)[:, None] < end, x @ w[0] + 9, 0)
+        np.testing.assert_array_equal(y, expected)
+        np.testing.assert_array_equal(total, expected.sum(-1))
+
+
 def test_xla_lays_an_8_bit_weight_out_along_k(device):
     x, w = whole(5, 16, dtype=np.int8), whole(32, 16, dtype=np.int8)
     fused = evt.epilogue(lambda acc: acc, name="fused")

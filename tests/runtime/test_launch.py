@@ -61,7 +61,7 @@ def launch():
     library = build_library("probe", files, arguments, include_dirs={}, message="building")
     a, b = Layout.dense(evt.f16, (3, 8)), Layout(evt.f16, (8, 16), (1, 24))
     inputs = a, b, None, Layout.dense(evt.f32, (1,)), None, None, None
-    result = Result("out", Layout(evt.f16, (3, 16), (32, 1)), is_given=True, needs_zeros=False)
+    result = Result("out", Layout(evt.f16, (3, 16), (32, 1)), is_given=True)
     aliasing, sizes = Aliasing(frozenset(), frozenset()), {"m": 3, "n": 16, "k": 8}
     return Launch(Launcher(library, INTERFACE), aliasing, sizes, inputs, [result], device=1)
 

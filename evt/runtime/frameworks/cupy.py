@@ -8,13 +8,14 @@ import cupy
 from evt.frontend.tensors import Tensor
 from evt.runtime.frameworks import Input, operands_of
 from evt.runtime.launch import Launch
+from evt.runtime.zeros import Zeros
 
 
 def run(launch: Launch, inputs: Sequence[Input], out: Sequence[Tensor | None]) -> list[Any]:
     with cupy.cuda.Device(launch.device):
         results: list[Any] = []
-        for (_, layout, _, needs_zeros), tensor in zip(launch.results, out, strict=True):
-            allocate = cupy.zeros if needs_zeros else cupy.empty
+        for (_, layout, _, zeros), tensor in zip(launch.results, out, strict=True):
+            allocate = cupy.zeros if zeros is Zeros.ALL else cupy.empty
             results.append(tensor.owner if tensor else allocate(layout.shape, layout.dtype.numpy))
         # The pool is ordered by stream, so the workspace can be let go once the launch is queued.
         workspace = cupy.cuda.alloc(launch.workspace_size)

@@ -15,6 +15,7 @@ from evt.runtime import driver
 from evt.runtime.frameworks import Input, array_of, operands_of
 from evt.runtime.launch import Launch, Result
 from evt.runtime.layout import Layout
+from evt.runtime.zeros import Zeros
 
 _LEGACY_STREAM = 1  # In CUDA and in DLPack alike.
 
@@ -38,7 +39,7 @@ def _allocate(result: Result, like: Any) -> Tensor:
     namespace = like.__array_namespace__() if hasattr(like, "__array_namespace__") else None
     dtype = getattr(namespace, layout.dtype.numpy.name, None)
     if namespace is not None and dtype is not None:
-        allocate = namespace.zeros if result.needs_zeros else namespace.empty
+        allocate = namespace.zeros if result.zeros is Zeros.ALL else namespace.empty
         tensor = adapt(allocate(layout.shape, dtype=dtype, device=like.device), "out")
         assert isinstance(tensor, Tensor)
         if Layout(tensor.dtype, tensor.shape, tensor.strides).steps == layout.steps:

@@ -17,6 +17,7 @@ from evt.runtime.build import build_library
 from evt.runtime.frameworks import Input
 from evt.runtime.launch import Launch
 from evt.runtime.layout import Layout
+from evt.runtime.zeros import Zeros
 
 _HANDLER = "xla_handler.cc"
 _WORKSPACE_ALIGNMENT = 256  # As in the handler.
@@ -30,7 +31,7 @@ def run(launch: Launch, inputs: Sequence[Input], out: Sequence[Tensor | None]) -
 
     aliases = {}
     for index, result in enumerate(launch.results):
-        if result.needs_zeros:
+        if result.zeros is not Zeros.NONE:  # XLA's handler only launches, and clears no tail.
             aliases[len(arrays)] = index
             arrays.append(jax.numpy.zeros(types[index].shape, types[index].dtype))
             orders.append(_major_to_minor(result.layout))

@@ -12,6 +12,7 @@ from evt.frontend.tensors import Tensor
 from evt.ir.dtypes import DTYPES
 from evt.runtime.frameworks import Input, array_of, operands_of
 from evt.runtime.launch import Launch, Result
+from evt.runtime.zeros import Zeros
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype.numpy.name) for dtype in DTYPES}
 
@@ -25,13 +26,16 @@ def run(launch: Launch, inputs: Sequence[Input], out: Sequence[Tensor | None]) -
     like = array_of(inputs)
     pairs = zip(launch.results, out, strict=True)
     results = [given.owner if given else allocator(x, like.device)() for x, given in pairs]
+    for result, tensor in zip(launch.results, results, strict=True):
+        if result.is_given and result.zeros is Zeros.ALL:
+            tensor.zero_()
     start(launch, operands_of(inputs) + [result.data_ptr() for result in results], like, results)
     return results
 
 
 def allocator(result: Result, device: Any) -> Callable[[], Any]:
     dtype, shape, strides, _ = result.layout
-    if result.needs_zeros:
+    if result.zeros is Zeros.ALL:
         return partial(torch.zeros, shape, dtype=TORCH_DTYPES[dtype], device=device)
     # This takes two thirds of the time of `torch.empty`.
     return partial(torch.empty_strided, shape, strides, dtype=TORCH_DTYPES[dtype], device=device)
