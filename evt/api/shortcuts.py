@@ -150,16 +150,22 @@ class _Writer:
             paths = [container.path(path, key) for key in keys]
             if kind in (tuple, list) or children is value:
                 self.require(f"len({variable}) == {len(value)}")
+            elif kind is dict:
+                self._require_keys(f"tuple({variable})", keys)
+                variable = f"{variable}.values()"
             else:
                 variable, names, extra = self.unpack(f"{own}.open({variable})", 3)
-                if all(type(key) is str for key in keys):
-                    self.require(f"{names} == {self.name(keys)}")
-                else:
-                    self._require_constant(names, keys)
+                self._require_keys(names, keys)
                 self._require_constant(extra, metadata, may_copy=True)
         variables = self.unpack(variable, len(paths))
         for triple in zip(variables, children, paths, strict=True):
             self.visit(*triple)
+
+    def _require_keys(self, expression: str, keys: Sequence[Any]) -> None:
+        if all(type(key) is str for key in keys):
+            self.require(f"{expression} == {self.name(keys)}")
+        else:
+            self._require_constant(expression, keys)
 
     def _require_constant(self, variable: str, value: Any, *, may_copy: bool = False) -> None:
         key: Any = static_key(value, may_copy=may_copy)

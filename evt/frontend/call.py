@@ -34,7 +34,9 @@ class Call:
         """Call the function with `values` in the leaves' places."""
         function = self.signature.function
         args, kwargs = self.structure.unflatten(values)
-        return observe(partial(function, acc, *args, **kwargs), function, self.structure.constants)
+        # This class is the structure's root, but the function never sees it.
+        constants = [x for x in self.structure.constants if x is not Call]
+        return observe(partial(function, acc, *args, **kwargs), function, constants)
 
 
 class Signature:

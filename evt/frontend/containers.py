@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -130,11 +131,12 @@ def _record(cls: Any, fields: list[str]) -> Container:
     members = (member for base in cls.__mro__ for member in vars(base).items())
     derived = {name for name, member in members if isinstance(member, cached_property)}
     known, declared = derived.union(fields), tuple(fields)
+    read_all = attrgetter(*fields) if len(fields) > 1 else None  # One name would give no tuple.
 
     def open(record: object) -> Opened:
         stored = getattr(record, "__dict__", {})
-        if tuple(stored) == declared:  # As `__init__` leaves it.
-            return [getattr(record, name) for name in declared], declared, None
+        if read_all and tuple(stored) == declared:  # As `__init__` leaves it.
+            return read_all(record), declared, None
         attributes = {name: getattr(record, name) for name in fields if hasattr(record, name)}
         if not known.issuperset(stored):
             attributes |= {name: stored[name] for name in stored if name not in known}
