@@ -29,8 +29,9 @@ from evt.runtime.frameworks.torch import TORCH_DTYPES
 from evt.runtime.parallel import build_each
 
 SWEPT = ("linear_gelu", "linear_gelu_aux", "swiglu", "residual_rms", "logsumexp", "scaled_mm")
-_MOST_CONFIGS = 24
-_GRAPH_MICROSECONDS, _ROUNDS = 300, 3
+_MOST_CONFIGS = 12
+# Long enough for the card to settle at its power limit, as it does under a model.
+_GRAPH_MICROSECONDS, _ROUNDS = 1500, 5
 _C_TYPES = {"int64_t": ctypes.c_int64, "int32_t": ctypes.c_int32, "float": ctypes.c_float}
 
 # Launches on a stream, with the inputs' copy of that number.

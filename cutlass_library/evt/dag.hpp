@@ -18,7 +18,7 @@ CUTLASS_DEVICE auto const& nth(First const& first, Rest const&... rest) {
 }
 
 template <class Outputs, class Tiling, class T>
-CUTLASS_DEVICE auto member(Each<Outputs, Tiling> const& outputs, T Outputs::*which) {
+CUTLASS_DEVICE auto member(Each<Outputs, Tiling> const& outputs, T Outputs::* which) {
   return make_fragment<Tiling>([&](int i) { return outputs.at[i].*which; });
 }
 

@@ -112,12 +112,13 @@ CUTLASS_DEVICE uint32_t encode(Wide<Element> low, Wide<Element> high) {
 
 // Neighbouring elements that move in one instruction.
 template <class Element, int kLength>
-struct alignas(kSizeOf<Element> * kLength) Run {
+struct alignas(kSizeOf<Element>* kLength) Run {
   static constexpr int kSize = kSizeOf<Element>, kBytes = kSize * kLength;
   // Narrow elements share a register.
-  using Word = std::conditional_t<
-      kSize >= 4, Bits<Element>,
-      std::conditional_t<kBytes >= 4, uint32_t, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>;
+  using Word =
+      std::conditional_t<kSize >= 4, Bits<Element>,
+                         std::conditional_t<kBytes >= 4, uint32_t,
+                                            std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>;
   static constexpr int kPerWord = sizeof(Word) / kSize;
 
   Word words[kLength / kPerWord];

@@ -29,9 +29,10 @@ struct Finish : Op {
     for (int64_t i = threadIdx.y; i < count; i += blockDim.y) {
       int64_t const outer = !kOverColumns ? i : kOverL || kOverRows ? i / columns : 0;
       int64_t const batch = !kOverRows ? outer : kOverL ? outer / rows : 0;
-      state = Reducer::combine(
-          state, partials.at(kOverL ? int(batch) : site.l, kOverRows ? int(outer - batch * rows) : row,
-                             kOverColumns ? int(i - outer * columns) : column));
+      state =
+          Reducer::combine(state, partials.at(kOverL ? int(batch) : site.l,
+                                              kOverRows ? int(outer - batch * rows) : row,
+                                              kOverColumns ? int(i - outer * columns) : column));
     }
 
     // The slices within each warp, and then the warps.
@@ -62,7 +63,7 @@ struct Domain {
 template <class Finisher>
 __global__ __launch_bounds__(kFinishThreads) void finish_kernel(
     __grid_constant__ typename Finisher::Arguments const args, Domain const domain) {
-  // The next kernel need not wait for the GEMM to start: it cannot touch memory before this one ends.
+  // The next kernel may get ready already: it touches no memory before this one ends.
   admit_next_kernel();
   Finisher::run(args, domain);
 }
@@ -88,7 +89,7 @@ struct Finisher {
     while (width < 32 && (is_small ? 32 : 128) * width < domain.points()) width *= 2;
     Grid const grid{unsigned(ceil_div(domain.points(), width)), {width, kFinishThreads / width}};
     if (is_small) return launch_kernel(finish_kernel<Finisher>, grid, stream, args, domain);
-    // Launched early, this many blocks would crowd onto the multiprocessors that the GEMM leaves first.
+    // Launched early, so many blocks would crowd onto the first multiprocessors to be free.
     LaunchConfig const config(grid, stream);
     return check(cudaLaunchKernelEx(&config, finish_kernel<Finisher>, args, domain));
   }

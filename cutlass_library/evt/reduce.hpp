@@ -94,8 +94,8 @@ struct ReduceGroup : Op {
       CUTLASS_PRAGMA_UNROLL
       for (int c = 0; c < Tiling::kColumns; c += kOwn) {
         auto const index = [&](int i) { return Tiling::index(r, c + i); };
-        auto const own = detail::in_thread<Reducer, kOwn>(
-            index, [](int) { return true; }, input, positions...);
+        auto const own =
+            detail::in_thread<Reducer, kOwn>(index, [](int) { return true; }, input, positions...);
         auto const result = Reducer::finish(detail::across_lanes<Reducer>(own, kLanes - 1));
         CUTLASS_PRAGMA_UNROLL
         for (int i = 0; i < kOwn; ++i) output[index(i)] = result;
@@ -123,7 +123,8 @@ struct Partial : Op {
 
     CUTLASS_DEVICE State() {
       CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < (kOverColumns ? kRows : kColumns); ++i) running[i] = empty_state<Reducer>();
+      for (int i = 0; i < (kOverColumns ? kRows : kColumns); ++i)
+        running[i] = empty_state<Reducer>();
     }
   };
 
@@ -187,17 +188,20 @@ struct Partial : Op {
     for (int c = 0; c < Tiling::kColumns; ++c) {
       int const column = site.column + Tiling::column_offset(c);
       auto const total = flush(running[c], ~Tiling::kRowLanes);
-      if (is_writer && column < args.sizes.columns) args.partials.at(site.l, site.row_band, column) = total;
+      if (is_writer && column < args.sizes.columns)
+        args.partials.at(site.l, site.row_band, column) = total;
     }
   }
 
   // Only l is reduced, so each element is a partial result.
   template <class Tiling, class... Inputs>
-  CUTLASS_DEVICE static void one_by_one(Arguments const& args, Site const& site, Inputs const&... inputs) {
+  CUTLASS_DEVICE static void one_by_one(Arguments const& args, Site const& site,
+                                        Inputs const&... inputs) {
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < Tiling::kRows * Tiling::kColumns; ++i) {
       int const r = i / Tiling::kColumns, c = i % Tiling::kColumns;
-      int const row = site.row + Tiling::row_offset(r), column = site.column + Tiling::column_offset(c);
+      int const row = site.row + Tiling::row_offset(r),
+                column = site.column + Tiling::column_offset(c);
       if (!args.sizes.owns(site.l, row, column)) continue;
       args.partials.at(site.l, row, column) = detail::in_thread<Reducer, 1>(
           [&](int) { return Tiling::index(r, c); }, [](int) { return true; }, inputs...);

@@ -6,6 +6,8 @@
 
 #include <cutlass/cutlass.h>
 
+#include <cmath>
+
 namespace evt {
 
 // Some of the steps of one tile.
@@ -35,19 +37,22 @@ struct Shares {
     int const left = int(tiles % clusters);
     if (left == 0 || depth > kMaxDepth) return none(tiles, clusters, depth);
 
-    // Cycles, as measured on an H100: until a tile's owner has any sums, and to add those of a helper.
+    // Cycles on an H100: until a tile's owner has any sums, and to add those of a helper.
     int const first = 3500, helper = cost.sums / 11 + 20;
     // Where tiles are not all cut at the same steps, a cluster both gives sums and adds some, and
     // no longer reads from L2 what the others do.
     int const uneven = cost.sums * 3 / 10 + 1000;
-    int best = depth * cost.step, sharers = 0;
-    for (int parts = 2; (parts - 1) * left < clusters && parts <= depth; ++parts) {
-      int const count = parts * left < clusters ? parts * left : clusters;
-      int const steps = (left * depth + count - 1) / count;
-      int const time = steps * cost.step + first + helper * (parts - 1) + (count % left ? uneven : 0);
-      if (time < best) best = time, sharers = count;
-    }
-    if (sharers == 0) return none(tiles, clusters, depth);
+    auto const time = [&](int sharers) {
+      int const handover = first + helper * ((sharers - 1) / left) + (sharers % left ? uneven : 0);
+      return (left * depth + sharers - 1) / sharers * cost.step + handover;
+    };
+
+    // With more parts than this, adding them takes longer than they save.
+    int parts = int(std::sqrt(depth * cost.step / helper));
+    if (parts > depth) parts = depth;
+    int sharers = left * (parts > clusters / left ? clusters / left : parts > 1 ? parts : 1);
+    if (clusters <= left * parts && time(clusters) < time(sharers)) sharers = clusters;
+    if (time(sharers) >= depth * cost.step) return none(tiles, clusters, depth);
     return {tiles - left, tiles > unsigned(left) ? clusters : sharers, depth, left, sharers};
   }
 
@@ -70,7 +75,7 @@ struct Shares {
   }
 
   // The cluster with a tile's last step owns it, and adds the sums of its helpers, which are the
-  // clusters just before it. This is how many there are, if the owner's piece begins at step `start`.
+  // clusters just before it. This counts them, for an owner whose piece begins at step `start`.
   CUTLASS_HOST_DEVICE int helpers(int owner, int start) const {
     if (start == 0) return 0;
     unsigned const origin = boundary(owner) - start;

@@ -23,7 +23,8 @@ struct GroupedExtent : Extent {
     return group < 0 ? 0 : min(max(offsets[group], 0), rows);
   }
   CUTLASS_DEVICE bool owns(int group, int row, int column) const {
-    return (offsets ? end_of(group - 1) <= row && row < end_of(group) : row < rows) && column < columns;
+    return (offsets ? end_of(group - 1) <= row && row < end_of(group) : row < rows) &&
+           column < columns;
   }
 };
 

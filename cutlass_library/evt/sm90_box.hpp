@@ -79,15 +79,17 @@ struct Box {
     for (int mode = 0; mode < kRank; ++mode) {
       int const axis = axis_of(mode);
       modes[mode] = {args.extents[axis], args.tensor.strides[axis],
-                     mode == 0 ? Layout::kLine : axis == kLineAxis ? Layout::kLines : 1};
+                     mode == 0           ? Layout::kLine
+                     : axis == kLineAxis ? Layout::kLines
+                                         : 1};
     }
     return map.template describe<Element>(args.tensor.data, modes);
   }
 };
 
 template <class Tiling, class Element, class View, int kRowAxis, int kColumnAxis, int kWidth>
-struct BoxLoad
-    : Box<Tiling, Element const, View, kRowAxis, kColumnAxis, kWidth>::template Node<Tiling::kLoadStages> {
+struct BoxLoad : Box<Tiling, Element const, View, kRowAxis, kColumnAxis,
+                     kWidth>::template Node<Tiling::kLoadStages> {
   using Boxes = Box<Tiling, Element const, View, kRowAxis, kColumnAxis, kWidth>;
   using Base = typename Boxes::template Node<Tiling::kLoadStages>;
   using Layout = typename Boxes::Layout;
@@ -156,8 +158,8 @@ struct BoxLoad
 };
 
 template <class Tiling, class Element, class View, int kRowAxis, int kColumnAxis, int kWidth>
-struct BoxStore
-    : Box<Tiling, Element, View, kRowAxis, kColumnAxis, kWidth>::template Node<Tiling::kStoreStages> {
+struct BoxStore : Box<Tiling, Element, View, kRowAxis, kColumnAxis,
+                      kWidth>::template Node<Tiling::kStoreStages> {
   using Boxes = Box<Tiling, Element, View, kRowAxis, kColumnAxis, kWidth>;
   using Base = typename Boxes::template Node<Tiling::kStoreStages>;
   using Layout = typename Boxes::Layout;
@@ -197,7 +199,8 @@ struct BoxStore
       auto const place = View::at(sizes, site.l, site.row, site.column);
       // Stored boxes tile the tensor, so one whose corner is outside has nothing inside.
       if (!place.is_inside || !sizes.has(site.row, site.column)) return;
-      unsigned const buffer = shared_address(node.buffers->stages[iteration % Tiling::kStoreStages]);
+      unsigned const buffer =
+          shared_address(node.buffers->stages[iteration % Tiling::kStoreStages]);
       Boxes::for_panels(place, [&](auto const& corner, int offset) {
         node.params->map.store(corner, buffer + offset);
       });
@@ -228,7 +231,9 @@ struct PlainView {
   using Sizes = Extent;
   static constexpr int kRank = 3, kUnitAxis = kAxis == 'm' ? 1 : 2;
 
-  CUTLASS_DEVICE static Place<kRank> at(Sizes const&, int l, int m, int n) { return {{l, m, n}, true}; }
+  CUTLASS_DEVICE static Place<kRank> at(Sizes const&, int l, int m, int n) {
+    return {{l, m, n}, true};
+  }
 };
 
 template <class Tiling, class Element, char kContiguous>

@@ -12,7 +12,8 @@ template <class Tiling, class Element, bool kIsColumnMajor, int kWidth>
 struct BoxLayout {
   static constexpr int kSize = kSizeOf<Element>;
   static constexpr int kLines = kIsColumnMajor ? Tiling::kSubtileColumns : Tiling::kSubtileRows;
-  static constexpr int kLength = kIsColumnMajor ? Tiling::kSubtileRows : Tiling::kSubtileColumns / kWidth;
+  static constexpr int kLength =
+      kIsColumnMajor ? Tiling::kSubtileRows : Tiling::kSubtileColumns / kWidth;
   static constexpr int kLineBytes = least(kLength * kSize, 128), kLine = kLineBytes / kSize;
   static constexpr int kPanels = kLength / kLine, kPanelBytes = kLineBytes * kLines;
   static constexpr int kBytes = kPanels * kPanelBytes;
@@ -36,7 +37,8 @@ struct BoxLayout {
       });
     } else {
       for_runs(thread, [&](unsigned offset, int r, int c) {
-        put_run<kWidth, Tiling>(values, r, c, *reinterpret_cast<Run<Element, kRun> const*>(buffer + offset));
+        put_run<kWidth, Tiling>(values, r, c,
+                                *reinterpret_cast<Run<Element, kRun> const*>(buffer + offset));
       });
     }
   }
@@ -66,7 +68,8 @@ struct BoxLayout {
   static constexpr bool kTransposes = kIsColumnMajor == (Tiling::kRun == 2);
 
   CUTLASS_DEVICE static unsigned offset_of(unsigned line, unsigned element) {
-    unsigned const byte = element * kSize, swizzle = line * kLineBytes / 128 % (kLineBytes / 16) * 16;
+    unsigned const byte = element * kSize,
+                   swizzle = line * kLineBytes / 128 % (kLineBytes / 16) * 16;
     return byte / kLineBytes * kPanelBytes + line * kLineBytes + (byte % kLineBytes ^ swizzle);
   }
 
@@ -84,8 +87,8 @@ struct BoxLayout {
     }
   }
 
-  // Calls `move(address, the fragment's first index, registers)` for four matrices at a time, and for
-  // the two that may be left. sm90_layout.hpp says where they lie along wgmma's operands.
+  // Calls `move(address, the fragment's first index, registers)` for four matrices at a time, and
+  // for the two that may be left. sm90_layout.hpp says where they lie along wgmma's operands.
   template <class Move>
   CUTLASS_DEVICE static void for_matrices(char const* buffer, unsigned thread, Move const& move) {
     constexpr int kCount = Tiling::kRows * Tiling::kColumns;

@@ -41,8 +41,15 @@ struct CollectiveTiling : Subtiles<cute::size<0>(TileShape_{}), cute::size<1>(Ti
   CUTLASS_DEVICE static Site tile_site(Args const& args) {
     int const m = cute::get<0>(args.tile_coord_mnkl), n = cute::get<1>(args.tile_coord_mnkl);
     __builtin_assume(m >= 0 && n >= 0);
-    return {cute::get<3>(args.tile_coord_mnkl), m * CollectiveTiling::kTileRows,
-            n * CollectiveTiling::kTileColumns, 0, 0, false, false, m * kRowBands + args.thread_idx / 32, n};
+    return {cute::get<3>(args.tile_coord_mnkl),
+            m * CollectiveTiling::kTileRows,
+            n * CollectiveTiling::kTileColumns,
+            0,
+            0,
+            false,
+            false,
+            m * kRowBands + args.thread_idx / 32,
+            n};
   }
 
   template <class Element, class Input>

@@ -1,7 +1,7 @@
 // The host of a visitor tree in evt's SM90 kernel. It makes the calls that CUTLASS's collective
 // epilogue makes, and like that it loads one tile, C, and stores one, D, by itself.
 //
-// Each warp group has its own, with its own buffers and producer warp, and never waits for the other.
+// Each warp group has one, with its own buffers and producer warp, and never waits for the other.
 #pragma once
 
 #include "sm90_box.hpp"
@@ -60,7 +60,8 @@ class Epilogue {
   using Loads = Pipeline<kLoads ? Tiling::kLoadStages : 1>;
 
   static Status describe(Problem const& problem, Arguments const& args, Params& params) {
-    typename Nodes::Arguments const all(args.tree, arguments_of<LoadC>(problem, args.c, args.c_strides),
+    typename Nodes::Arguments const all(args.tree,
+                                        arguments_of<LoadC>(problem, args.c, args.c_strides),
                                         arguments_of<StoreD>(problem, args.d, args.d_strides));
     if (!Nodes::can_implement(problem, all)) return kBadArgument;  // The node has said why.
     params = {Nodes::to_underlying_arguments(problem, all, nullptr), problem.n};
@@ -70,7 +71,9 @@ class Epilogue {
   CUTLASS_DEVICE static void initialise(Loads& loads) {
     if (kLoads) loads.initialise(/*producer_threads=*/32, /*consumer_warps=*/4);
   }
-  CUTLASS_DEVICE static void prefetch(Params const& params) { Nodes::prefetch_descriptors(params.nodes); }
+  CUTLASS_DEVICE static void prefetch(Params const& params) {
+    Nodes::prefetch_descriptors(params.nodes);
+  }
 
   CUTLASS_DEVICE Epilogue(Params const& params, Buffers& buffers, Loads& loads, int group)
       : params_(params), nodes_(params.nodes, buffers), loads_(loads), group_(group) {}
@@ -84,7 +87,8 @@ class Epilogue {
     for (unsigned i = 0; i < Tiling::kSubtiles; ++i) {
       unsigned const iteration = tiles_done_ * Tiling::kSubtiles + i;
       Barrier& full = loads_.acquire(Loads::Position::after(iteration));
-      callbacks.step(&full.state, i % Tiling::kRowSlots, i / Tiling::kRowSlots, iteration, is_elected());
+      callbacks.step(&full.state, i % Tiling::kRowSlots, i / Tiling::kRowSlots, iteration,
+                     is_elected());
       full.arrive();
     }
     callbacks.end();
@@ -95,7 +99,8 @@ class Epilogue {
   template <class Sum, int kBands, int kCount>
   CUTLASS_DEVICE void store(Part const& part, Sum const (&sums)[kBands][kCount]) {
     if (is_padding(part)) return;
-    auto callbacks = nodes_.template get_consumer_store_callbacks<true>(args_of(part, threadIdx.x % 128));
+    auto callbacks =
+        nodes_.template get_consumer_store_callbacks<true>(args_of(part, threadIdx.x % 128));
     callbacks.begin();
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < Tiling::kSubtiles; ++i) {
@@ -104,7 +109,8 @@ class Epilogue {
       callbacks.begin_loop(epi_m, epi_n);
       take_loads(callbacks, epi_m, epi_n, iteration);
 
-      int const band = Tiling::kIsSwapped ? epi_n : epi_m, along = Tiling::kIsSwapped ? epi_m : epi_n;
+      int const band = Tiling::kIsSwapped ? epi_n : epi_m,
+                along = Tiling::kIsSwapped ? epi_m : epi_n;
       auto own = make_fragment<Tiling>(
           [&](int j) { return sums[band][along * Tiling::kRows * Tiling::kColumns + j]; });
       Tiling::arrange(own);
@@ -137,9 +143,10 @@ class Epilogue {
     }
   }
 
-  // With several buffers, the barrier that says that this one is written also says that the next is free.
+  // With several buffers, one barrier says both that this one is written and that the next is free.
   template <class Callbacks>
-  CUTLASS_DEVICE void send_stores(Callbacks& callbacks, int epi_m, int epi_n, unsigned iteration) const {
+  CUTLASS_DEVICE void send_stores(Callbacks& callbacks, int epi_m, int epi_n,
+                                  unsigned iteration) const {
     constexpr int kStages = Tiling::kStoreStages;
     if constexpr (kStages == 1) {
       if (is_sender_) await_stores<0>();
@@ -160,7 +167,8 @@ class Epilogue {
   }
 
   template <class Node, class Element>
-  static typename Node::Arguments arguments_of(Problem const& problem, Element* data, Strides strides) {
+  static typename Node::Arguments arguments_of(Problem const& problem, Element* data,
+                                               Strides strides) {
     if constexpr (std::is_void_v<Element>) {
       return {};
     } else {

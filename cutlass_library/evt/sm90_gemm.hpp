@@ -5,11 +5,12 @@
 
 namespace evt::sm90 {
 
-// Code for plain sm_90 has no wgmma. It is then an empty kernel, which the host knows by its bounds.
+// Code for plain sm_90 has no wgmma. The kernel is then empty, and the host knows it by its bounds.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::kThreads, 1) void gemm_kernel(
-    __grid_constant__ typename Kernel::Params const params) {
+__global__
+    __launch_bounds__(Kernel::kThreads,
+                      1) void gemm_kernel(__grid_constant__ typename Kernel::Params const params) {
   extern __shared__ __align__(1024) char shared_memory[];
   Kernel::run(params, *reinterpret_cast<typename Kernel::Shared*>(shared_memory));
 }
@@ -59,17 +60,19 @@ struct Gemm {
                                   Tile::kRows * Tile::kColumns};
 
   static Grid grid_of(int clusters) {
-    return {unsigned(clusters * Cluster::kBlocks), Kernel::kThreads, kSharedBytes, Cluster::kBlocks};
+    return {unsigned(clusters * Cluster::kBlocks), Kernel::kThreads, kSharedBytes,
+            Cluster::kBlocks};
   }
 
-  // Once for each device. Gives how many clusters run at once, with a multiprocessor for each block.
+  // Once for each device. Counts the clusters that run at once, a block on each multiprocessor.
   static Status prepare(int& clusters) {
     EVT_TRY(require_major(9, 9, "a kernel for sm90 needs a card of compute capability 9.0"));
     cudaFuncAttributes attributes;
     EVT_TRY(check(cudaFuncGetAttributes(&attributes, gemm_kernel<Kernel>)));
     if (attributes.maxThreadsPerBlock < Kernel::kThreads) {
-      return fail(kWrongDevice, "the kernel was not compiled for sm_90a: give nvcc "
-                                "-gencode=arch=compute_90a,code=sm_90a");
+      return fail(kWrongDevice,
+                  "the kernel was not compiled for sm_90a: give nvcc "
+                  "-gencode=arch=compute_90a,code=sm_90a");
     }
     EVT_TRY(allow_shared_memory(gemm_kernel<Kernel>, kSharedBytes));
     LaunchConfig config(grid_of(1), nullptr);
@@ -77,7 +80,8 @@ struct Gemm {
     int multiprocessors = 0;
     EVT_TRY(check(cudaOccupancyMaxActiveClusters(&clusters, gemm_kernel<Kernel>, &config)));
     EVT_TRY(device_attribute<cudaDevAttrMultiProcessorCount>(multiprocessors));
-    clusters = least(clusters, least(multiprocessors, Kernel::Splitter::kMaxBlocks) / Cluster::kBlocks);
+    clusters =
+        least(clusters, least(multiprocessors, Kernel::Splitter::kMaxBlocks) / Cluster::kBlocks);
     return clusters > 0 ? kSuccess : fail(kWrongDevice, "the card has no room for one cluster");
   }
 };

@@ -1,5 +1,5 @@
-// wgmma, the instruction with which a warp group multiplies 64 rows of its left operand by up to 256
-// of its right one, 32 bytes deep. Both lie in shared memory, and the sums in registers.
+// wgmma, the instruction with which a warp group multiplies 64 rows of its left operand by up to
+// 256 of its right one, 32 bytes deep. Both lie in shared memory, and the sums in registers.
 //
 // PTX lists every register, so no template can take the width. Parsing all widths for all types, as
 // CuTe does, is slow. A kernel therefore declares the one that it needs with `EVT_WGMMA`.
@@ -14,7 +14,9 @@ namespace evt::sm90 {
 // Comes before the first instruction of a batch.
 CUTLASS_DEVICE void open_batch() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-CUTLASS_DEVICE void commit_batch() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+CUTLASS_DEVICE void commit_batch() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 // Until all but the last `kPending` batches are complete.
 template <int kPending>
@@ -35,13 +37,15 @@ CUTLASS_DEVICE void pin(T (&sums)[kCount]) {
 
 }  // namespace evt::sm90
 
+// clang-format off
 // Declares `struct Name`. `types` is the opcode's end, as in "k16.f32.bf16.bf16", and `flags` are the
 // immediate operands that these types take. Without `adds`, the sums start from zero.
 // The other operands pose as outputs, so that they have the same numbers at every width.
 #define EVT_WGMMA(Name, Sum_, width, types, flags)                                               \
   struct Name {                                                                                  \
     using Sum = Sum_;                                                                            \
-    CUTLASS_DEVICE static void issue(Sum (&x)[width / 2], uint64_t left, uint64_t right, int adds) { \
+    CUTLASS_DEVICE static void issue(Sum (&x)[width / 2], uint64_t left, uint64_t right,         \
+                                     int adds) {                                                 \
       asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                       \
                    "  wgmma.mma_async.sync.aligned.m64n" #width types                            \
                    "  {%3, %4, %5, %6" EVT_SUMS_##width(EVT_NUMBERS) "}, %0, %1, p" flags "; }"  \
@@ -54,7 +58,7 @@ CUTLASS_DEVICE void pin(T (&sums)[kCount]) {
 #define EVT_BIND_float(i, ...) , "+f"(x[i]), "+f"(x[i + 1]), "+f"(x[i + 2]), "+f"(x[i + 3])
 #define EVT_BIND_int32_t(i, ...) , "+r"(x[i]), "+r"(x[i + 1]), "+r"(x[i + 2]), "+r"(x[i + 3])
 
-// Each 8 columns after the first add four sums: F(the index of the first, their operands' numbers).
+// Each further 8 of the width add four sums: F(the index of the first, their operands' numbers).
 #define EVT_SUMS_8(F)
 #define EVT_SUMS_16(F) EVT_SUMS_8(F) F(4, 7, 8, 9, 10)
 #define EVT_SUMS_24(F) EVT_SUMS_16(F) F(8, 11, 12, 13, 14)
@@ -87,3 +91,4 @@ CUTLASS_DEVICE void pin(T (&sums)[kCount]) {
 #define EVT_SUMS_240(F) EVT_SUMS_232(F) F(116, 119, 120, 121, 122)
 #define EVT_SUMS_248(F) EVT_SUMS_240(F) F(120, 123, 124, 125, 126)
 #define EVT_SUMS_256(F) EVT_SUMS_248(F) F(124, 127, 128, 129, 130)
+// clang-format on

@@ -14,7 +14,8 @@
 
 namespace evt::sm90 {
 
-template <class Tile_, int kStages, class A_, class B_, class Multiplier, class Scheduler_, class Epilogue_>
+template <class Tile_, int kStages, class A_, class B_, class Multiplier, class Scheduler_,
+          class Epilogue_>
 struct Kernel {
   using Tile = Tile_;
   using A = A_;
@@ -79,12 +80,13 @@ struct Kernel {
 
  private:
   // A block that does not claim all registers leaves room for a finisher to start beside it.
-  static constexpr bool kMovesRegisters = (Tile::kBands + Multiplier::kScratchBands) * Tile::kWidth / 2 > 32;
+  static constexpr bool kMovesRegisters =
+      (Tile::kBands + Multiplier::kScratchBands) * Tile::kWidth / 2 > 32;
 
   using Position = sm90::Position<kStages>;
 
-  CUTLASS_DEVICE static void load_operands(Params const& params, Shared& shared, Scheduler& scheduler,
-                                           Job job) {
+  CUTLASS_DEVICE static void load_operands(Params const& params, Shared& shared,
+                                           Scheduler& scheduler, Job job) {
     Position at;
     for (; job.steps > 0; job = scheduler.next()) {
       auto a = feed_of_a(params, job);
@@ -125,7 +127,8 @@ struct Kernel {
         if (Tile::kIsPingpong && threadIdx.x % 32 == 0) shared.turns[1 - group].arrive();
       });
       if constexpr (Scheduler::kSplits) {
-        if (!params.splitter.settle(params.schedule.shares, job.first_step, job.steps, sums)) continue;
+        if (!params.splitter.settle(params.schedule.shares, job.first_step, job.steps, sums))
+          continue;
       }
       epilogue.store(part_of(job, group), sums);
     }
@@ -157,10 +160,12 @@ struct Kernel {
   };
 
   CUTLASS_DEVICE static auto feed_of_a(Params const& params, Job const& job) {
-    return typename A::Feed(params.a, job.row, job.l, job.is_turned ? Cluster::in_column() : Cluster::in_row());
+    return typename A::Feed(params.a, job.row, job.l,
+                            job.is_turned ? Cluster::in_column() : Cluster::in_row());
   }
   CUTLASS_DEVICE static auto feed_of_b(Params const& params, Job const& job) {
-    return typename B::Feed(params.b, job.column, job.l, job.is_turned ? Cluster::in_row() : Cluster::in_column());
+    return typename B::Feed(params.b, job.column, job.l,
+                            job.is_turned ? Cluster::in_row() : Cluster::in_column());
   }
 
   CUTLASS_DEVICE static bool is_turn_of(int group, int round) {
@@ -177,8 +182,8 @@ struct Kernel {
 
   CUTLASS_DEVICE static Part part_of(Job const& job, int group) {
     int const offset = Tile::kIsPingpong ? 0 : group * Tile::kBands * 64;
-    return {job.l, job.row + (Tile::kIsSwapped ? 0 : offset), job.column + (Tile::kIsSwapped ? offset : 0),
-            job.end_row};
+    return {job.l, job.row + (Tile::kIsSwapped ? 0 : offset),
+            job.column + (Tile::kIsSwapped ? offset : 0), job.end_row};
   }
 };
 

@@ -1,7 +1,7 @@
 // Where a thread's values lie in an SM90 subtile: the parts of a Tiling that follow from wgmma.
 //
 // Warp w has the left operand's rows 16w to 16w + 15. Of each 8 rows of the right operand, a thread
-// has four sums: two neighbours for its left row lane / 4, and then the same two for 8 rows further.
+// has four sums: two neighbours for the left row lane / 4, and the same two for 8 rows further.
 #pragma once
 
 #include "fragment.hpp"
@@ -9,8 +9,8 @@
 
 namespace evt::sm90 {
 
-// A subtile is `kWidth` rows of the right operand wide. `kRowRun` is to rows what `kRun` is to columns.
-// With `kIsInMatrices`, each two elements of a fragment are a lane's share of an 8×8 matrix.
+// A subtile is `kWidth` rows of the right operand wide. `kRowRun` is to rows what `kRun` is to
+// columns. With `kIsInMatrices`, each two elements are a lane's share of an 8×8 matrix.
 template <Order kOrder, int kWidth>
 struct Layout;
 
@@ -22,7 +22,9 @@ struct Layout<Order::kStraight, kWidth> {
   CUTLASS_HOST_DEVICE static constexpr int index(int r, int c) { return c / 2 * 4 + r * 2 + c % 2; }
   CUTLASS_HOST_DEVICE static constexpr int row_offset(int r) { return 8 * r; }
   CUTLASS_HOST_DEVICE static constexpr int column_offset(int c) { return c / 2 * 8 + c % 2; }
-  CUTLASS_DEVICE static int first_row(unsigned thread) { return thread / 32 * 16 + thread % 32 / 4; }
+  CUTLASS_DEVICE static int first_row(unsigned thread) {
+    return thread / 32 * 16 + thread % 32 / 4;
+  }
   CUTLASS_DEVICE static int first_column(unsigned thread) { return thread % 4 * 2; }
 
   // Puts the sums, as wgmma leaves them, in this layout.

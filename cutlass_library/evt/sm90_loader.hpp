@@ -1,9 +1,9 @@
 // Brings the tiles of a or b into the stages of an SM90 main loop, and tells wgmma where they lie.
 //
 // TMA writes the zeros past an operand's last row more slowly than it loads rows. So boxes that lie
-// wholly there are skipped, and where rows run along k, the last box has the height of what is left.
-// The rest of a stage then holds anything, and so do its sums, which are padding. Past the end of k,
-// TMA's zeros are needed, and are kept.
+// wholly there are skipped, and where rows run along k, the last box has the height of what is
+// left. The rest of a stage then holds anything, and so do its sums, which are padding. Past the
+// end of k, TMA's zeros are needed, and are kept.
 #pragma once
 
 #include "sm90_tma.hpp"
@@ -19,18 +19,19 @@ struct Sharers {
   uint16_t ranks;  // A bit for each.
 };
 
-// "Rows" are a's rows or b's columns, and a tile has `kRows` of them. With `kFromAnyRow` it need not
-// start at a multiple of that, so the last box cannot be fitted.
+// "Rows" are a's rows or b's columns, and a tile has `kRows` of them. With `kFromAnyRow` it need
+// not start at a multiple of that, so the last box cannot be fitted.
 template <class Element, Major kMajor, int kRows, int kDepth, bool kFromAnyRow = false>
 class Loader {
   static constexpr bool kIsKMajor = kMajor == Major::kK, kFitsLastBox = kIsKMajor && !kFromAnyRow;
   static constexpr int kSize = kSizeOf<Element>;
 
-  // A stage is a row of strips, each of which is one box. A strip's lines are as long as the swizzle.
+  // A stage is a row of strips, one box each. A strip's lines are as long as the swizzle.
   static constexpr int kLength = kIsKMajor ? kDepth : kRows, kLines = kIsKMajor ? kRows : kDepth;
   static constexpr int kLineBytes = kLength * kSize % 128 ? 64 : 128, kLine = kLineBytes / kSize;
   static constexpr int kStrips = kLength / kLine, kStripBytes = kLines * kLineBytes;
-  static_assert(kLength % kLine == 0 && kLines % 8 == 0, "a strip is whole patterns of the swizzle");
+  static_assert(kLength % kLine == 0 && kLines % 8 == 0,
+                "a strip is whole patterns of the swizzle");
 
  public:
   static constexpr int kStageBytes = kStrips * kStripBytes;
@@ -56,7 +57,10 @@ class Loader {
   class Feed {
    public:
     CUTLASS_DEVICE Feed(Loader const& loader, int row, int l, Sharers sharers)
-        : row_(row), l_(l), left_(min(max(loader.rows_ - row, 0), kRows)), sharers_(sharers),
+        : row_(row),
+          l_(l),
+          left_(min(max(loader.rows_ - row, 0), kRows)),
+          sharers_(sharers),
           eviction_(loader.eviction_),
           map_(kFitsLastBox && 0 < left_ && left_ < kRows ? loader.last_ : loader.whole_) {}
 
@@ -68,7 +72,7 @@ class Loader {
 
     // For each step in turn.
     CUTLASS_DEVICE void load(int step, unsigned stage, Barrier const& barrier) {
-      for_boxes(step, [&](int const (&corner)[3], int offset) {
+      for_boxes(step, [&](int const(&corner)[3], int offset) {
         if (sharers_.count > 1) {
           map_.multicast(corner, stage + offset, barrier, sharers_.ranks, eviction_);
         } else {
@@ -83,7 +87,7 @@ class Loader {
       if (eviction_ != Eviction::kFirst) return;
       CUTLASS_PRAGMA_NO_UNROLL
       for (int i = 0; i < min(steps, kPrefetchedBytes / kStageBytes); ++i) {
-        for_boxes(first_step + i, [&](int const (&corner)[3], int) { map_.prefetch(corner); });
+        for_boxes(first_step + i, [&](int const(&corner)[3], int) { map_.prefetch(corner); });
       }
     }
 
@@ -99,7 +103,8 @@ class Loader {
       CUTLASS_PRAGMA_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) {
         if ((kIsKMajor ? 0 : strip * kLine) >= left_) break;
-        copy({(kIsKMajor ? k : row_) + strip * kLine, kIsKMajor ? row_ : k, l_}, strip * kStripBytes);
+        copy({(kIsKMajor ? k : row_) + strip * kLine, kIsKMajor ? row_ : k, l_},
+             strip * kStripBytes);
       }
     }
 
@@ -119,7 +124,7 @@ class Loader {
   CUTLASS_DEVICE static uint64_t descriptor(unsigned address, unsigned stage, int row, int i) {
     int const offset = kIsKMajor ? i * 32 / kLineBytes * kStripBytes + i * 32 % kLineBytes
                                  : i * 32 / kSize * kLineBytes;
-    // The fields count 16 bytes: the start, and the distances to the next strip and the next 8 lines.
+    // The fields count 16 bytes: the start, and the steps to the next strip and the next 8 lines.
     unsigned const first = (address & 0x3ffff) / 16 | (kIsKMajor ? 1 : kStripBytes / 16) << 16;
     unsigned const low = first + stage * (kStageBytes / 16) + (row_offset(row) + offset) / 16;
     constexpr uint64_t kHigh = 8 * kLineBytes / 16 | uint64_t{kLineBytes == 128 ? 1 : 2} << 30;

@@ -26,8 +26,8 @@ struct Multiply {
       for (int i = 0; i < Operands::kInstructions; ++i) {
         CUTLASS_PRAGMA_UNROLL
         for (int band = 0; band < kBands; ++band) {
-          Instruction::issue(sums[band], operands.left(at.stage, band, i), operands.right(at.stage, i),
-                             i > 0 || !is_first);
+          Instruction::issue(sums[band], operands.left(at.stage, band, i),
+                             operands.right(at.stage, i), i > 0 || !is_first);
         }
       }
       commit_batch();
@@ -75,7 +75,8 @@ struct MultiplyAndPromote {
         open_batch();
         CUTLASS_PRAGMA_UNROLL
         for (int i = 0; i < Operands::kInstructions; ++i) {
-          Instruction::issue(scratch, operands.left(at.stage, band, i), operands.right(at.stage, i), i > 0);
+          Instruction::issue(scratch, operands.left(at.stage, band, i), operands.right(at.stage, i),
+                             i > 0);
         }
         commit_batch();
         // The tensor cores work for the other warp group while this one waits and adds.

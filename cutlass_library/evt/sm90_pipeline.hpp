@@ -10,7 +10,9 @@ template <int kStages>
 struct Position {
   unsigned stage = 0, phase = 0;
 
-  CUTLASS_DEVICE static Position after(unsigned count) { return {count % kStages, count / kStages % 2}; }
+  CUTLASS_DEVICE static Position after(unsigned count) {
+    return {count % kStages, count / kStages % 2};
+  }
 
   CUTLASS_DEVICE void advance() {
     if (++stage == kStages) stage = 0, phase ^= 1;

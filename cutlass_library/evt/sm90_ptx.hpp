@@ -17,39 +17,47 @@ CUTLASS_DEVICE int own_warp() { return __shfl_sync(0xffffffff, threadIdx.x / 32,
 // True in one lane of a warp, and always the same one.
 CUTLASS_DEVICE bool is_elected() {
   unsigned elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
   return elected;
 }
 
-// Counts arrivals, and the bytes of the copies that name it. Once both are complete, its phase flips.
+// Counts arrivals, and the bytes of the copies that name it. Once all are in, its phase flips.
 struct Barrier {
   uint64_t state;
 
   CUTLASS_DEVICE void initialise(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)
+                 : "memory");
   }
   CUTLASS_DEVICE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
   // At this barrier's twin in a block of the cluster.
   CUTLASS_DEVICE void arrive_in(unsigned rank) {
-    asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
-                 "  mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()), "r"(rank)
-                 : "memory");
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
+        "  mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
+        "r"(rank)
+        : "memory");
   }
   CUTLASS_DEVICE void expect(unsigned bytes) {
-    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes)
+                 : "memory");
   }
   CUTLASS_DEVICE void arrive_and_expect(unsigned bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+                 "r"(bytes)
                  : "memory");
   }
   // Until the phase of this parity is over. A new barrier has just ended phase 1.
   CUTLASS_DEVICE void wait(unsigned phase) {
-    asm volatile("{ .reg .pred over;\n"
-                 "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
-                 "@!over bra again; }" ::"r"(address()), "r"(phase)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred over;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+        "@!over bra again; }" ::"r"(address()),
+        "r"(phase)
+        : "memory");
   }
 
   CUTLASS_DEVICE unsigned address() const { return shared_address(this); }
@@ -61,7 +69,8 @@ CUTLASS_DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
   if constexpr (kClusterBlocks > 1) {
-    asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                     : "memory");
   }
 }
 
@@ -81,6 +90,7 @@ CUTLASS_DEVICE void take_registers() {
 
 // Four 8×8 matrices of 16-bit values, or two, between a warp's registers and shared memory. Lane i
 // gives the address of line i % 8 of matrix i / 8.
+// clang-format off
 #define EVT_MOVE_MATRICES(kTransposes, prefix, suffix, ...)                               \
   if constexpr (kTransposes) {                                                            \
     asm volatile(prefix ".trans.m8n8.shared.b16 " suffix __VA_ARGS__ : "memory");         \
@@ -108,6 +118,7 @@ CUTLASS_DEVICE void store_matrices(unsigned to, uint32_t const (&x)[2]) {
   EVT_MOVE_MATRICES(kTransposes, "stmatrix.sync.aligned.x2", "[%0], {%1, %2};",
                     : : "r"(to), "r"(x[0]), "r"(x[1]))
 }
+// clang-format on
 
 #undef EVT_MOVE_MATRICES
 

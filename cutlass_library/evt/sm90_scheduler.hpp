@@ -30,7 +30,7 @@ struct Cluster {
   }
 };
 
-// Some steps along k of one tile. A block at the edge of a cluster may get a tile that is all padding.
+// Some steps along k of one tile. A block at a cluster's edge may get a tile that is all padding.
 struct Job {
   int l, row, column;
   int first_step, steps;  // There is no more work once `steps` is not positive.
@@ -42,8 +42,8 @@ struct Job {
 // at launch.
 template <int kWidth, char kAxis>
 struct Raster {
-  // Panels run along the shorter axis, whose operand has the best chance to stay in L2 from one to the
-  // next. But where one panel along m covers the product, that was measured to be faster.
+  // Panels run along the shorter axis, whose operand has the best chance to stay in L2 from one to
+  // the next. But where one panel along m covers the product, that was measured to be faster.
   static Panels panels(int m, int n, int cluster_columns) {
     int const along_m = kWidth ? kWidth : cluster_columns <= 160 ? 16 : 8;
     bool const is_along_n = kAxis ? kAxis == 'n' : along_m * cluster_columns < n && n < m;
@@ -53,13 +53,15 @@ struct Raster {
 
 template <class Cover, class Tile>
 CUTLASS_HOST_DEVICE Cover cover(unsigned rows, unsigned columns) {
-  return Cover::of((rows + Tile::kRows - 1) / Tile::kRows, (columns + Tile::kColumns - 1) / Tile::kColumns);
+  return Cover::of((rows + Tile::kRows - 1) / Tile::kRows,
+                   (columns + Tile::kColumns - 1) / Tile::kColumns);
 }
 
-// For a batch of products of one size. With `kSplits`, the tiles of the last wave are split along k.
+// For a batch of products of one size. With `kSplits`, the last wave's tiles are split along k.
 template <class Tile, class Cluster_, class Raster, bool kSplits_>
 class DenseScheduler {
-  using Clusters = Cover<Cluster_::kDown, Cluster_::kAcross, Cluster_::kDown == 2 && Cluster_::kBlocks == 2>;
+  using Clusters =
+      Cover<Cluster_::kDown, Cluster_::kAcross, Cluster_::kDown == 2 && Cluster_::kBlocks == 2>;
 
  public:
   using Cluster = Cluster_;
@@ -74,10 +76,12 @@ class DenseScheduler {
     // `clusters` are those that the card holds at once. It is lowered to those that have work.
     Status arrange(Problem const& problem, int& clusters, TileCost cost, int) {
       Clusters const all = cover<Clusters, Tile>(problem.m, problem.n);
-      EVT_REQUIRE(is_size(all.size()) && is_size(all.size() * problem.l), "the product has too many tiles");
+      EVT_REQUIRE(is_size(all.size()) && is_size(all.size() * problem.l),
+                  "the product has too many tiles");
       unsigned const tiles = unsigned(all.size() * problem.l);
       int const depth = int(ceil_div(problem.k, Tile::kDepth));
-      shares = kSplits ? Shares::of(tiles, clusters, depth, cost) : Shares::none(tiles, clusters, depth);
+      shares =
+          kSplits ? Shares::of(tiles, clusters, depth, cost) : Shares::none(tiles, clusters, depth);
       by_batch = int(all.size());
       order = {all, Raster::panels(problem.m, problem.n, Tile::kColumns * Cluster::kAcross)};
       rows = problem.m;
@@ -94,9 +98,15 @@ class DenseScheduler {
     Piece const piece = shares.piece(Cluster::own(), round_++);
     if (piece.count <= 0) return {};
     int const l = params_.by_batch.div(piece.tile);
-    auto const [m, n] = params_.order.at(piece.tile - l * params_.by_batch.divisor, Cluster::block());
+    auto const [m, n] =
+        params_.order.at(piece.tile - l * params_.by_batch.divisor, Cluster::block());
     int const tile_rows = (unsigned(params_.rows) + Tile::kRows - 1) / Tile::kRows;
-    return {l, m * Tile::kRows, n * Tile::kColumns, piece.start, piece.count, params_.rows,
+    return {l,
+            m * Tile::kRows,
+            n * Tile::kColumns,
+            piece.start,
+            piece.count,
+            params_.rows,
             Clusters::is_turned(m, tile_rows)};
   }
 
@@ -127,7 +137,9 @@ class GroupedScheduler {
       EVT_REQUIRE(is_size(most), "the product has too many tiles");
       *this = {{{problem.m, problem.n}, problem.offsets},
                Raster::panels(problem.m / problem.l, problem.n, Tile::kColumns * Cluster::kAcross),
-               problem.l, int(ceil_div(problem.k, Tile::kDepth)), alignment};
+               problem.l,
+               int(ceil_div(problem.k, Tile::kDepth)),
+               alignment};
       clusters = least(clusters, int(most));
       return kSuccess;
     }
@@ -139,12 +151,14 @@ class GroupedScheduler {
     for (; group_ < params_.groups; ++group_) {
       int const start = params_.extent.end_of(group_ - 1), end = params_.extent.end_of(group_);
       int const first_row = start & -params_.row_alignment;
-      Clusters const own = cover<Clusters, Tile>(end > start ? end - first_row : 0, params_.extent.columns);
+      Clusters const own =
+          cover<Clusters, Tile>(end > start ? end - first_row : 0, params_.extent.columns);
       if (position_ < int(own.size())) {
         TileOrder<Clusters, PlainDivisor> const order(own, params_.panels);
         auto const [m, n] = order.at(position_, Cluster::block());
         position_ += gridDim.x / Cluster::kBlocks;
-        return {group_, first_row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth, end, false};
+        return {group_, first_row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth, end,
+                false};
       }
       position_ -= int(own.size());
     }

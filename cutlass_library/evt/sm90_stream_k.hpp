@@ -1,10 +1,10 @@
 // How the sums of a tile that is split along k reach its owner, which runs the epilogue.
 //
 // Each warp hands its sums to the same warp of the owner, which adds them in a fixed order. No
-// cluster waits before it has handed over its own, and none is launched that the card could not hold
-// beside the others. If other work has some multiprocessors, the owner's helpers must still get to
-// run. They have lower numbers, and blocks start in the order of their numbers. CUDA's guide does not
-// promise that, but CUB's scan depends on it too (cub/agent/agent_scan.cuh, `ConsumeRange`).
+// cluster waits before it has handed over its own, and none is launched that the card could not
+// hold beside the others. If other work has some multiprocessors, the owner's helpers must still
+// get to run. They have lower numbers, and blocks start in the order of their numbers. CUDA's guide
+// does not promise that, but CUB's scan depends on it too (cub/agent/agent_scan.cuh).
 #pragma once
 
 #include "elements.hpp"
@@ -33,7 +33,8 @@ struct alignas(128) Handover {
       __stcg(&runs[i][lane], evt::detail::bit_cast<uint4>(run));
     }
     __syncwarp();
-    if (lane == 0) asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(&mark), "l"(kReady) : "memory");
+    if (lane == 0)
+      asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(&mark), "l"(kReady) : "memory");
   }
 
   // Adds the sums in `count` places, which lie `stride` apart.
@@ -45,14 +46,16 @@ struct alignas(128) Handover {
     __syncwarp();
 
     // Enough loads in flight to hide their latency, and too few to spill registers.
-    constexpr int kInFlight = 12, kAtOnce = kRuns < kInFlight ? kInFlight / kRuns : 1;
+    constexpr int kInFlight = kSums <= 32 ? 16 : kSums <= 64 ? 32 : kSums <= 96 ? 24 : 16;
+    constexpr int kAtOnce = kRuns < kInFlight ? kInFlight / kRuns : 1;
     CUTLASS_PRAGMA_NO_UNROLL
     for (int first = 0; first < count; first += kAtOnce) {
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < kAtOnce * kRuns; ++i) {
         int const helper = first + i / kRuns;
         uint4 bits{};
-        if (kAtOnce == 1 || helper < count) bits = __ldcg(&places[helper * stride].runs[i % kRuns][lane]);
+        if (kAtOnce == 1 || helper < count)
+          bits = __ldcg(&places[helper * stride].runs[i % kRuns][lane]);
         auto const run = evt::detail::bit_cast<Run<Sum, 4>>(bits);
         CUTLASS_PRAGMA_UNROLL
         for (int j = 0; j < 4; ++j) sum(i % kRuns * 4 + j) += run[j];

@@ -5,7 +5,7 @@ namespace evt::sm90 {
 
 enum class Schedule {
   kCooperative,  // Each warp group has half of every tile.
-  kPingpong,     // They take whole tiles in turn, so one's epilogue runs beside the other's main loop.
+  kPingpong,  // They take whole tiles in turn, so one's epilogue runs beside the other's main loop.
 };
 
 // An instruction takes 64 rows of its left operand, and any multiple of 8 of its right one.

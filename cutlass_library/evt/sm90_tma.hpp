@@ -6,6 +6,7 @@
 #include "elements.hpp"
 #include "launch.hpp"
 #include "sm90_ptx.hpp"
+#include "small_tensor_map.hpp"
 
 namespace evt::sm90 {
 
@@ -36,16 +37,19 @@ inline decltype(&cuTensorMapEncodeTiled) find_encoder() {
 // How L2 treats what is loaded, in the encoding of `createpolicy`.
 enum class Eviction : uint64_t { kNormal = 0x1000000000000000, kFirst = 0x12f0000000000000 };
 
+// clang-format off
 // PTX spells the rank out, and lists that many coordinates. They are operands 0 to 4 here.
-#define EVT_TMA_OF_RANK(opcode, before, list, after, ...)                                        \
-  asm volatile(opcode before "[%5, {" list "}]" after ";" ::"r"(at[0]), "r"(at[1 % kRank]),      \
-               "r"(at[2 % kRank]), "r"(at[3 % kRank]), "r"(at[4 % kRank]), "l"(this) __VA_ARGS__ \
-               : "memory")
-#define EVT_TMA(opcode, before, after, ...)                                                      \
-  if constexpr (kRank == 2) EVT_TMA_OF_RANK(opcode ".2d", before, "%0, %1", after, __VA_ARGS__); \
-  if constexpr (kRank == 3) EVT_TMA_OF_RANK(opcode ".3d", before, "%0, %1, %2", after, __VA_ARGS__); \
-  if constexpr (kRank == 4) EVT_TMA_OF_RANK(opcode ".4d", before, "%0, %1, %2, %3", after, __VA_ARGS__); \
-  if constexpr (kRank == 5) EVT_TMA_OF_RANK(opcode ".5d", before, "%0, %1, %2, %3, %4", after, __VA_ARGS__)
+#define EVT_TMA_OF_RANK(rank, list, opcode, before, after, ...)                              \
+  if constexpr (kRank == rank)                                                               \
+  asm volatile(opcode "." #rank "d" before "[%5, {" list "}]" after ";"                      \
+               :: "r"(at[0]), "r"(at[1]), "r"(at[2 % kRank]), "r"(at[3 % kRank]),            \
+                  "r"(at[4 % kRank]), "l"(this) __VA_ARGS__ : "memory")
+#define EVT_TMA(...)                                 \
+  EVT_TMA_OF_RANK(2, "%0, %1", __VA_ARGS__);         \
+  EVT_TMA_OF_RANK(3, "%0, %1, %2", __VA_ARGS__);     \
+  EVT_TMA_OF_RANK(4, "%0, %1, %2, %3", __VA_ARGS__); \
+  EVT_TMA_OF_RANK(5, "%0, %1, %2, %3, %4", __VA_ARGS__)
+// clang-format on
 
 // TMA's description of a tensor and of the box that one copy moves. It must lie in a kernel's
 // `__grid_constant__` parameter.
@@ -90,7 +94,11 @@ class TensorMap {
       EVT_TRY(check(cudaFree(nullptr)));  // Gives a new thread its context.
       result = encode();
     }
-    EVT_REQUIRE(result == CUDA_SUCCESS, "TMA cannot take the address, sizes or strides of a tensor");
+    EVT_REQUIRE(result == CUDA_SUCCESS,
+                "TMA cannot take the address, sizes or strides of a tensor");
+    int major = 0;
+    EVT_TRY(device_attribute<cudaDevAttrComputeCapabilityMajor>(major));
+    if (major > 9) mend_small_tensor_map(map_, kType, kRank, extents, strides + 1);
     return kSuccess;
   }
 
@@ -98,23 +106,25 @@ class TensorMap {
 
   // Brings a box into L2. That is safe at any time, since L2 sees every write.
   CUTLASS_DEVICE void prefetch(Corner at) const {
-    EVT_TMA("cp.async.bulk.prefetch.tensor", ".L2.global ", "");
+    EVT_TMA("cp.async.bulk.prefetch.tensor", ".L2.global ", "", );
   }
 
   // What lies outside the tensor is filled with zeros, and counts at the barrier too.
   CUTLASS_DEVICE void load(Corner at, unsigned to, Barrier const& barrier,
                            Eviction eviction = Eviction::kNormal) const {
     EVT_TMA("cp.async.bulk.tensor",
-            ".shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%6], ", ", [%7], %8",
-            , "r"(to), "r"(barrier.address()), "l"(uint64_t(eviction)));
+            ".shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%6], ",
+            ", [%7], %8", , "r"(to), "r"(barrier.address()), "l"(uint64_t(eviction)));
   }
 
   // The same into each block of the cluster that has a bit in `ranks`.
   CUTLASS_DEVICE void multicast(Corner at, unsigned to, Barrier const& barrier, uint16_t ranks,
                                 Eviction eviction) const {
     EVT_TMA("cp.async.bulk.tensor",
-            ".shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint [%6], ",
-            ", [%7], %8, %9", , "r"(to), "r"(barrier.address()), "h"(ranks), "l"(uint64_t(eviction)));
+            ".shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+            ".L2::cache_hint [%6], ",
+            ", [%7], %8, %9", , "r"(to), "r"(barrier.address()), "h"(ranks),
+            "l"(uint64_t(eviction)));
   }
 
   // What lies outside the tensor is left out.

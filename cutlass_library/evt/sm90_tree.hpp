@@ -54,15 +54,16 @@ struct FetchSource : ConsumerCallbacks {
 };
 
 // Each warp group runs the tree by itself, so its part of the block's tile is the tree's tile. A
-// subtile is one band of it, `kSubtileWidth` of the instruction's width at a time. A tree that loads
-// nothing through shared memory has no load stages, and likewise for stores.
+// subtile is one band of it, `kSubtileWidth` of the instruction's width at a time. A tree that
+// loads nothing through shared memory has no load stages, and likewise for stores.
 template <class Tile, int kSubtileWidth, int kLoadStages_, int kStoreStages_, bool kGrouped = false>
 struct WarpGroupTiling
     : Subtiles<Tile::kPartRows, Tile::kPartColumns, Tile::kIsSwapped ? kSubtileWidth : 64,
                Tile::kIsSwapped ? 64 : kSubtileWidth>,
       Layout<Tile::kOrder, kSubtileWidth> {
   static constexpr int kLoadStages = kLoadStages_, kStoreStages = kStoreStages_;
-  static constexpr int kRowBands = Tile::kIsSwapped ? 1 : 4, kColumnBands = Tile::kIsSwapped ? 4 : 1;
+  static constexpr int kRowBands = Tile::kIsSwapped ? 1 : 4,
+                       kColumnBands = Tile::kIsSwapped ? 4 : 1;
   static constexpr bool kIsGrouped = kGrouped, kIsSwapped = Tile::kIsSwapped;
 
   template <class T, int kSize>
@@ -82,7 +83,13 @@ struct WarpGroupTiling
   CUTLASS_DEVICE static Site tile_site(Args const& args) {
     __builtin_assume(args.row >= 0 && args.column >= 0);
     int const warp = unsigned(args.thread_idx) / 32;
-    return {args.l, args.row, args.column, 0, 0, false, false,
+    return {args.l,
+            args.row,
+            args.column,
+            0,
+            0,
+            false,
+            false,
             args.row / Tile::kPartRows * kRowBands + warp % kRowBands,
             args.column / Tile::kPartColumns * kColumnBands + warp % kColumnBands};
   }

@@ -1,5 +1,6 @@
 // A vector along m or n, or a scalar, fetched by the epilogue's producer warp while the main loop
-// still runs. CUTLASS's broadcast nodes start their loads only once it is over, and the tensor cores wait.
+// still runs. CUTLASS's broadcast nodes start their loads only once it is over, and the tensor
+// cores wait.
 #pragma once
 
 #include "direct.hpp"
@@ -13,14 +14,19 @@ struct Vector : NodeBase<typename Load<Element, View>::Arguments> {
   using Params = typename Load<Element, View>::Arguments;
   using Value = Wide<Element>;
 
-  static constexpr int kLength = kAxis == 'm' ? Tiling::kTileRows : kAxis == 'n' ? Tiling::kTileColumns : 1;
+  static constexpr int kLength = kAxis == 'm'   ? Tiling::kTileRows
+                                 : kAxis == 'n' ? Tiling::kTileColumns
+                                                : 1;
   // The producer is at most kLoadStages subtiles ahead of the tile that is being read.
-  static constexpr int kBuffers = 1 + (Tiling::kLoadStages + Tiling::kSubtiles - 2) / Tiling::kSubtiles;
+  static constexpr int kBuffers =
+      1 + (Tiling::kLoadStages + Tiling::kSubtiles - 2) / Tiling::kSubtiles;
 
   struct alignas(16) SharedStorage {
     Value tiles[kBuffers][kLength];
 
-    CUTLASS_DEVICE Value* at(unsigned iteration) { return tiles[iteration / Tiling::kSubtiles % kBuffers]; }
+    CUTLASS_DEVICE Value* at(unsigned iteration) {
+      return tiles[iteration / Tiling::kSubtiles % kBuffers];
+    }
   };
 
   Params const* params;
@@ -52,7 +58,8 @@ struct Vector : NodeBase<typename Load<Element, View>::Arguments> {
       }
       CUTLASS_PRAGMA_UNROLL
       for (int i = 0; i < kCount; ++i) {
-        if (kLength % 32 == 0 || i * 32 + lane < kLength) buffers->at(iteration)[i * 32 + lane] = values[i];
+        if (kLength % 32 == 0 || i * 32 + lane < kLength)
+          buffers->at(iteration)[i * 32 + lane] = values[i];
       }
     }
   };
@@ -64,16 +71,19 @@ struct Vector : NodeBase<typename Load<Element, View>::Arguments> {
 
     CUTLASS_DEVICE void previsit(int epi_m, int epi_n, unsigned iteration, bool) {
       constexpr int kRun = kAxis == 'm' ? Tiling::kRowRun : kAxis == 'n' ? Tiling::kRun : 1;
-      int const first = kAxis == 'm'   ? epi_m * Tiling::kSubtileRows + Tiling::first_row(thread)
-                        : kAxis == 'n' ? epi_n * Tiling::kSubtileColumns + Tiling::first_column(thread)
-                                       : 0;
+      int const first = kAxis == 'm' ? epi_m * Tiling::kSubtileRows + Tiling::first_row(thread)
+                        : kAxis == 'n'
+                            ? epi_n * Tiling::kSubtileColumns + Tiling::first_column(thread)
+                            : 0;
       Value const* const own = buffers->at(iteration) + first;
       CUTLASS_PRAGMA_UNROLL
       for (int r = 0; r < Tiling::kRows; ++r) {
         CUTLASS_PRAGMA_UNROLL
         for (int c = 0; c < Tiling::kColumns; ++c) {
           // The compiler reads each run once.
-          int const at = kAxis == 'm' ? Tiling::row_offset(r) : kAxis == 'n' ? Tiling::column_offset(c) : 0;
+          int const at = kAxis == 'm'   ? Tiling::row_offset(r)
+                         : kAxis == 'n' ? Tiling::column_offset(c)
+                                        : 0;
           auto const run = *reinterpret_cast<Run<Value, kRun> const*>(own + at / kRun * kRun);
           values[Tiling::index(r, c)] = run[at % kRun];
         }

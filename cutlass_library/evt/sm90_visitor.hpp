@@ -43,7 +43,7 @@ CUTLASS_DEVICE Site thread_site(Site site, int thread) {
   return site;
 }
 
-// The interface's callbacks: those of the warp that loads for a tile, and of the threads that visit it.
+// The interface's callbacks: for the warp that loads for a tile, and the threads that visit it.
 #define EVT_PRODUCER_CALLBACKS(F) F(begin) F(step) F(end)
 #define EVT_CONSUMER_CALLBACKS(F) \
   F(begin) F(begin_loop) F(previsit) F(reduce) F(postreduce) F(tma_store) F(end_loop) F(end)
@@ -64,7 +64,7 @@ struct ConsumerCallbacks {
   CUTLASS_DEVICE bool begin_sync_needed() const { return false; }
 };
 
-// All that a node needs if it loads nothing through the producer warp. None of evt's has a workspace.
+// All that a node needs if it has no workspace and loads nothing through the producer warp.
 template <class Arguments_, class Params_ = Arguments_>
 struct NodeBase {
   using Arguments = Arguments_;
@@ -132,9 +132,9 @@ struct Node : NodeBase<typename Op::Arguments> {
 
 namespace detail {
 
-#define EVT_CALL_EACH(name)                      \
-  template <class... Args>                       \
-  CUTLASS_DEVICE void name(Args const&... args) { \
+#define EVT_CALL_EACH(name)                           \
+  template <class... Args>                            \
+  CUTLASS_DEVICE void name(Args const&... args) {     \
     (evt::get<kIndices>(members).name(args...), ...); \
   }
 
@@ -222,7 +222,8 @@ struct Dag : Group<typename Steps::Node...> {
   using Base = Group<typename Steps::Node...>;
 
   CUTLASS_HOST_DEVICE Dag() {}
-  CUTLASS_HOST_DEVICE Dag(typename Base::Params const& params, typename Base::SharedStorage const& storage)
+  CUTLASS_HOST_DEVICE Dag(typename Base::Params const& params,
+                          typename Base::SharedStorage const& storage)
       : Base(params, storage) {}
 
   template <class Members>
@@ -230,7 +231,8 @@ struct Dag : Group<typename Steps::Node...> {
     template <class Accumulators>
     CUTLASS_DEVICE auto visit(Accumulators const& acc, int epi_v, int epi_m, int epi_n) {
       return run_steps<Steps...>([&](auto step, auto const&... inputs) {
-        return evt::get<decltype(step)::kIndex>(this->members).visit(acc, epi_v, epi_m, epi_n, inputs...);
+        return evt::get<decltype(step)::kIndex>(this->members)
+            .visit(acc, epi_v, epi_m, epi_n, inputs...);
       });
     }
   };
@@ -242,9 +244,10 @@ struct Dag : Group<typename Steps::Node...> {
   }
 };
 
-// The root where no result is D. CUTLASS's collective still sizes a buffer by `ElementAux`, and wants
-// values of that type.
-template <class Tiling, class Tree, class Base = Dag<Step<Tree>, Step<Node<Tiling, Zeros<uint8_t>>>>>
+// The root where no result is D. CUTLASS's collective still sizes a buffer by `ElementAux`, and
+// wants values of that type.
+template <class Tiling, class Tree,
+          class Base = Dag<Step<Tree>, Step<Node<Tiling, Zeros<uint8_t>>>>>
 struct WithoutD : Base {
   using ElementAux = uint8_t;
   using Base::Base;

@@ -19,8 +19,9 @@ struct TileIndex {
   int m, n;
 };
 
-// The clusters that cover a product. With `kTurns` each is two blocks, one above the other. On an odd
-// last row of tiles it turns, and its blocks lie side by side, so that neither is left without work.
+// The clusters that cover a product. With `kTurns` each is two blocks, one above the other. On an
+// odd last row of tiles it turns, and its blocks lie side by side, so that neither is left without
+// work.
 template <int kClusterM_, int kClusterN_, bool kTurns_>
 struct Cover {
   static constexpr int kClusterM = kClusterM_, kClusterN = kClusterN_;

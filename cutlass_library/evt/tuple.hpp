@@ -16,7 +16,7 @@ using IndicesBelow = std::make_integer_sequence<int, kCount>;
 
 namespace detail {
 
-// Two empty objects of one type cannot share an address, so each tuple's slots have types of their own.
+// Two empty objects of one type cannot share an address, so `Owner` sets each tuple's slots apart.
 template <class Owner, int kIndex, class T, bool kIsEmpty = std::is_empty_v<T>>
 struct Slot {
   T value;

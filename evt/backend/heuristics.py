@@ -1,13 +1,13 @@
 """Chooses a configuration: a pure function of the graph, the target and the sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import takewhile
 from operator import itemgetter
 
 from evt.backend.config import Config, MisfitError
 from evt.backend.families import FAMILIES
-from evt.backend.families.family import Problem, ceil_div
+from evt.backend.families.family import Estimator, Problem, ceil_div
 from evt.backend.workload import workload_of
 from evt.ir.errors import TargetError
 from evt.ir.graph import Graph
@@ -50,14 +50,23 @@ def _estimates(
     graph: Graph, target: Target, overrides: Config, problem: Problem
 ) -> Mapping[Config, float]:
     """From the shortest time on."""
+    configs, estimate = _candidates(graph, target, overrides)
+    times = zip(configs, estimate(problem).tolist(), strict=True)
+    return dict(sorted(times, key=itemgetter(1)))
+
+
+@lru_cache(maxsize=256)
+def _candidates(
+    graph: Graph, target: Target, overrides: Config
+) -> tuple[Sequence[Config], Estimator]:
     family, workload = FAMILIES[target.family], workload_of(graph, target)
     # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
-    candidates = [overrides] if overrides.tile else list(family.candidates(workload, problem))
-    configs = list(filter(None, (_complete(graph, target, overrides, x) for x in candidates)))
+    candidates = [overrides] if overrides.tile else list(family.candidates(workload, overrides))
+    completed = (_complete(graph, target, overrides, x) for x in candidates)
+    configs = list(dict.fromkeys(filter(None, completed)))
     if not configs:
         _refuse(graph, target, overrides, candidates)
-    times = {config: family.estimate(workload, config, problem) for config in configs}
-    return dict(sorted(times.items(), key=itemgetter(1)))
+    return configs, family.estimator(workload, configs)
 
 
 def _refuse(graph: Graph, target: Target, overrides: Config, candidates: list[Config]) -> None:
@@ -82,9 +91,8 @@ def _refuse(graph: Graph, target: Target, overrides: Config, candidates: list[Co
         ) from None
 
 
-@lru_cache(maxsize=4096)
 def _complete(graph: Graph, target: Target, overrides: Config, candidate: Config) -> Config | None:
-    """None if it does not work here, since an exception would not be remembered."""
+    """None if it does not work here."""
     family, workload = FAMILIES[target.family], workload_of(graph, target)
     try:
         return family.complete(workload, overrides.over(candidate))

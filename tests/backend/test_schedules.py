@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from evt.backend.families.sm90_model import count_sharers
@@ -31,6 +32,6 @@ def test_every_step_is_added_once_and_the_cost_model_knows_by_how_many(tmp_path)
     lines = printed_by("shares_check.cu", tmp_path).splitlines()
     schedules = [tuple(map(int, line.split())) for line in lines]
     assert sum(sharers > 0 for *_, sharers in schedules) > 5000, "few schedules split anything"
-    for tiles, clusters, depth, sharers in schedules:
-        if depth <= 1 << 16:
-            assert count_sharers(tiles % clusters, clusters, depth) == sharers
+    tiles, clusters, depth, step, sums, sharers = np.array(schedules).T
+    counted = count_sharers((tiles - 1) % clusters + 1, clusters, depth, step, sums)
+    assert (counted == sharers)[depth <= 1 << 16].all()

@@ -57,7 +57,7 @@ def test_sm100s_own_int8_kernel_is_not_built_for_10_3(dtype, align, codes):
         ({"a": "i32[m,k]", "b": "i32[k,n]"}, "convert it to one of f16, bf16"),
         ({"config": {"tiles": (128, 128, 64)}}, "a dict of tile, stages"),
         ({"config": {"tile": (128, 128)}}, "3 positive integers"),
-        ({"config": {"tile": (100, 128, 64)}}, "64, 128 or 256 rows"),
+        ({"config": {"tile": (100, 128, 64)}}, "64, 128, 192 or 256 rows"),
         ({"config": {"schedule": "fast"}}, "'cooperative' or 'pingpong'"),
         ({"config": {"tile": (128, 256, 64), "stages": 8}}, "bytes of shared memory"),
         ({"config": {"tile": (64, 128, 64), "schedule": "cooperative"}}, "128 or 256 rows"),

@@ -1,13 +1,17 @@
 """What a family of kernels provides."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from evt.backend.config import Config
 from evt.backend.visitors import Implementations, SharedNeed
 from evt.ir.graph import Graph
 from evt.ir.target import Target
+
+Size = TypeVar("Size")
 
 
 class Workload(NamedTuple):
@@ -21,21 +25,25 @@ class Workload(NamedTuple):
 
 class Problem(NamedTuple):
     l: int
-    m: int
+    m: Any  # A number, or a column of them.
     n: int
     k: int
+
+
+# Guesses at the times of some configurations, good only for comparing them: a row for each m.
+Estimator = Callable[[Problem], Any]
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
     implementations: Implementations
-    # The configurations worth trying, with at least their tiles given.
-    candidates: Callable[[Workload, Problem], Iterable[Config]]
+    # The configurations worth trying beside the user's fields, each with at least a tile.
+    candidates: Callable[[Workload, Config], Iterable[Config]]
     # Fills in a configuration, or raises a `TargetError` that says why it cannot work.
     complete: Callable[[Workload, Config], Config]
-    # A guess at the kernel's time, good only for comparing complete configurations.
-    estimate: Callable[[Workload, Config, Problem], float]
+    # For complete configurations.
+    estimator: Callable[[Workload, Sequence[Config]], Estimator]
     # Bytes of shared memory, by what they are for. Their sum is at least what the kernel takes.
     budget: Callable[[Workload, Config], dict[str, int]]
     # The C++ names and numbers that the family's template prints.
@@ -44,5 +52,12 @@ class Family:
     sum_order: Callable[[Workload, Config], Hashable] = lambda _, config: config
 
 
-def ceil_div(size: int, unit: int) -> int:
-    return -(-size // unit)
+def one_by_one(
+    estimate: Callable[[Config, Problem], Any],
+) -> Callable[[Workload, Sequence[Config]], Estimator]:
+    return lambda _, configs: lambda problem: np.hstack([estimate(x, problem) for x in configs])
+
+
+def ceil_div(size: Size, unit: Any) -> Size:
+    """Of numbers, or of arrays."""
+    return -(-size // unit)  # type: ignore[operator, no-any-return]

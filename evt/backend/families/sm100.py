@@ -1,10 +1,11 @@
 """CUTLASS's Blackwell kernels. Their nodes are SM90's; CUTLASS's builders choose the stages."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from evt.backend.config import Config, require
 from evt.backend.families import tma
-from evt.backend.families.family import Family, Problem, Workload, ceil_div
+from evt.backend.families.family import Family, Problem, Workload, ceil_div, one_by_one
 from evt.backend.families.sm100_nodes import IMPLEMENTATIONS
 from evt.backend.targets import is_k_major
 from evt.backend.visitors import SharedNeed
@@ -16,7 +17,7 @@ _MULTIPROCESSORS = 148  # A B200's.
 _LOAD_STAGES, _STORE_STAGES = 4, 2
 
 
-def _candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
+def _candidates(workload: Workload, given: Config) -> Iterator[Config]:
     depth = 128 // workload.graph.product.a.dtype.size
     for rows, columns in ((256, 256), (256, 128), (128, 128), (128, 64)):
         yield Config(tile=(rows, columns, depth))
@@ -56,9 +57,11 @@ def _budget(workload: Workload, config: Config) -> dict[str, int]:
     stage = (SUBTILE_ROWS + columns * SUBTILE_ROWS // rows) * depth
     tile, subtile = (SUBTILE_ROWS, columns), (SUBTILE_ROWS, config.subtile_columns)
     c, d = (tma.element_size(workload.graph, access) for access in (Access.C, Access.D))
-    # D is staged where C was, unless they have 8 bits. Without a D, there is a buffer of bytes.
-    own = SharedNeed(loaded=c, stored=0 if c == d > 1 else d or 1)
-    needs = {"C and D": own, **workload.needs}
+    needs = dict(workload.needs)
+    if c == d > 1:  # D is staged where C was.
+        del needs[next(x for x, need in needs.items() if need == SharedNeed(stored=d))]
+    elif not d:  # The collective still has a buffer of bytes.
+        needs["D"] = SharedNeed(stored=1)
     return {
         "main loop, at least": 2 * stage * workload.graph.product.a.dtype.size,
         **tma.node_budget(needs, tile, subtile, _LOAD_STAGES, _STORE_STAGES),
@@ -66,7 +69,7 @@ def _budget(workload: Workload, config: Config) -> dict[str, int]:
     }
 
 
-def _estimate(workload: Workload, config: Config, problem: Problem) -> float:
+def _estimate(config: Config, problem: Problem) -> Any:
     assert config.tile is not None
     rows, columns, _ = config.tile
     pair = rows // SUBTILE_ROWS
@@ -85,4 +88,6 @@ def _describe(workload: Workload, config: Config) -> dict[str, object]:
     }
 
 
-FAMILY = Family("sm100", IMPLEMENTATIONS, _candidates, _complete, _estimate, _budget, _describe)
+FAMILY = Family(
+    "sm100", IMPLEMENTATIONS, _candidates, _complete, one_by_one(_estimate), _budget, _describe
+)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from evt.backend.config import Config, require
-from evt.backend.families.family import Family, Problem, Workload, ceil_div
+from evt.backend.families.family import Family, Problem, Workload, ceil_div, one_by_one
 from evt.backend.families.sm80_nodes import IMPLEMENTATIONS
 from evt.backend.targets import is_k_major, operand_alignment
 from evt.ir.dtypes import e4m3, e5m2
@@ -14,7 +15,7 @@ _MULTIPROCESSORS = 108  # An A100's.
 _MAX_STAGES = 4
 
 
-def _candidates(workload: Workload, problem: Problem) -> Iterator[Config]:
+def _candidates(workload: Workload, given: Config) -> Iterator[Config]:
     depth = 64 // workload.graph.product.a.dtype.size
     for rows, columns in ((128, 128), (64, 128)):
         yield Config(tile=(rows, columns, depth))
@@ -83,7 +84,7 @@ def _budget(workload: Workload, config: Config) -> dict[str, int]:
     return {"main loop, and then the epilogue": max(main_loop, exchange)}
 
 
-def _estimate(workload: Workload, config: Config, problem: Problem) -> float:
+def _estimate(config: Config, problem: Problem) -> Any:
     assert config.tile is not None
     rows, columns, _ = config.tile
     tiles = problem.l * ceil_div(problem.m, rows) * ceil_div(problem.n, columns)
@@ -111,4 +112,6 @@ def _describe(workload: Workload, config: Config) -> dict[str, object]:
     }
 
 
-FAMILY = Family("sm80", IMPLEMENTATIONS, _candidates, _complete, _estimate, _budget, _describe)
+FAMILY = Family(
+    "sm80", IMPLEMENTATIONS, _candidates, _complete, one_by_one(_estimate), _budget, _describe
+)

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from evt.backend.config import Config, require
 from evt.backend.families import sm90_buffers, sm90_model, tma
 from evt.backend.families.family import Family, Workload
+from evt.backend.families.sm90_candidates import candidates
 from evt.backend.families.sm90_nodes import IMPLEMENTATIONS
 from evt.backend.families.sm90_tile import (
     BAND,
@@ -13,7 +14,7 @@ from evt.backend.families.sm90_tile import (
     accumulators,
     needs_pairs,
     promotes,
-    subtile_shape,
+    subtile_rows,
     swapped_subtile_rows,
     why_not_swapped,
 )
@@ -99,13 +100,13 @@ def _check_swapped(graph: Graph, given: Config) -> None:
 
 
 def _describe(workload: Workload, config: Config) -> dict[str, object]:
-    graph, needs = workload.graph, sm90_buffers.needs_of(workload).values()
+    graph, needs = workload.graph, workload.needs.values()
     product, part = graph.product, Part.of(config)
     order = "SwappedInPairs" if needs_pairs(graph) else "Swapped"
     return {
         "order": order if part.is_swapped else "Straight",
         "width": part.width,
-        "subtile_width": subtile_shape(graph, config)[not part.is_swapped],
+        "subtile_width": subtile_rows(graph, config) if part.is_swapped else config.subtile_columns,
         "load_stages": config.load_stages if any(need.is_loaded for need in needs) else 0,
         "store_stages": config.epilogue_stages if any(need.stored for need in needs) else 0,
         "major_a": "K" if is_k_major(product.a, -1) else "MN",
@@ -138,9 +139,9 @@ def _sum_order(workload: Workload, config: Config) -> Hashable:
 FAMILY = Family(
     "sm90",
     IMPLEMENTATIONS,
-    sm90_model.candidates,
+    candidates,
     _complete,
-    sm90_model.estimate,
+    sm90_model.estimator,
     sm90_buffers.budget,
     _describe,
     _sum_order,

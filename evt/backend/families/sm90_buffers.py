@@ -2,132 +2,123 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import product, starmap
+from typing import NamedTuple
 
 from evt.backend.config import Config, MisfitError, require
 from evt.backend.families import tma
 from evt.backend.families.family import Workload, ceil_div
-from evt.backend.families.sm90_tile import BAND, Part, accumulators, subtile_shape
-from evt.backend.visitors import SharedNeed
-from evt.ir.nodes import Access
+from evt.backend.families.sm90_tile import BAND, Part, accumulators, subtile_rows
 from evt.ir.tiling import least_subtile_columns
 
 _MAX_STAGES = 16
-_FRAGMENT_REGISTERS = 224
 _ENOUGH_BYTES = 160 << 10  # In the main loop's stages, to hide the latency of memory.
-_WHOLE_LINE = 128  # Bytes. With shorter lines, TMA writes a result about a third more slowly.
+_FRAGMENT_REGISTERS = 224  # How many of a thread's registers its sums and fragments may take.
+_WAY_OUT = "take a smaller tile or fewer stages, or load and store fewer tiles"
+WHOLE_LINE = 128  # Bytes. With shorter lines, TMA writes a result about a third more slowly.
 
 
-def needs_of(workload: Workload) -> dict[str, SharedNeed]:
-    c, d = (tma.element_size(workload.graph, access) for access in (Access.C, Access.D))
-    return {**workload.needs, "C": SharedNeed(loaded=c), "D": SharedNeed(stored=d)}
+class _Buffers(NamedTuple):
+    """Those of the epilogue."""
+
+    epilogue_stages: int
+    subtile_columns: int
+    load_stages: int
 
 
 def budget(workload: Workload, config: Config) -> dict[str, int]:
-    assert config.tile and config.load_stages and config.epilogue_stages
-    graph, (rows, columns, depth) = workload.graph, config.tile
-    line = (config.stages or 0) * depth * graph.product.a.dtype.size
-    epilogue = tma.node_budget(
-        needs_of(workload),
-        Part.of(config).shape,
-        subtile_shape(graph, config),
-        config.load_stages,
-        config.epilogue_stages,
-    )
-    return {
-        "main loop": _padded(rows * line) + _padded(columns * line),
-        # Each of the two warp groups has its own.
-        **{name: 2 * size for name, size in epilogue.items()},
-        "barriers and padding": tma.BUFFER_ALIGNMENT + -2 * sum(epilogue.values()) % 1024,
-    }
+    assert config.tile and config.stages
+    assert config.epilogue_stages and config.subtile_columns and config.load_stages
+    buffers = _Buffers(config.epilogue_stages, config.subtile_columns, config.load_stages)
+    epilogue = _epilogue_budget(workload, config, buffers)
+    main_loop = _padded(config.stages * _stage_bytes(workload, config.tile))
+    return {"main loop": main_loop, **epilogue}
 
 
 def with_buffers(workload: Workload, config: Config, given: Config) -> Config:
-    """`config` with all its stages and its subtiles. Those of `given` are upper limits."""
+    """`config` with all its stages and subtiles. Where `given`'s do not fit, they are lowered."""
     assert config.tile is not None
-    limit = workload.target.shared_memory
+    limit, (rows, columns, depth) = workload.target.shared_memory, config.tile
     require(given.stages != 1, given, "the main loop needs at least 2 stages")
-    needed = (given.stages or 2) * _stage_bytes(workload, config) + 2 * tma.BUFFER_ALIGNMENT
-    way_out = "take a smaller tile or fewer stages, or load and store fewer tiles"
+    needed = (given.stages or 2) * _stage_bytes(workload, config.tile) + 2 * tma.BUFFER_ALIGNMENT
     require(
-        needed <= limit, given, f"it needs {needed} bytes of shared memory, of {limit}: {way_out}"
+        needed <= limit, given, f"it needs {needed} bytes of shared memory, of {limit}: {_WAY_OUT}"
     )
 
-    for options in _options(workload, config, given):
-        filled = (_with_most_stages(workload, option, given.stages) for option in options)
-        if fitting := [option for option in filled if (option.stages or 0) >= 2]:
-            # The epilogue gives up buffers only where the main loop is short of them.
-            enough = given.stages or ceil_div(_ENOUGH_BYTES, _stage_bytes(workload, config))
-            best = max(fitting, key=lambda option: min(option.stages or 0, enough))
-            if best.stages == given.stages or not given.stages or len(options) > 1:
-                return best
-    raise MisfitError(
-        given, f"its epilogue needs too much of the {limit} bytes of shared memory: {way_out}"
-    )
-
-
-def _options(workload: Workload, config: Config, given: Config) -> Iterator[Sequence[Config]]:
-    """Sets of them, each with the best first. A later set is further from what was asked for."""
-    assert config.tile is not None
-    rows, columns, depth = config.tile
-
-    def combinations(
-        stores: Sequence[int], widths: Sequence[int], loads: Sequence[int], depth: int = depth
-    ) -> list[Config]:
-        tile = rows, columns, depth
-        return [
-            replace(config, tile=tile, epilogue_stages=x, subtile_columns=y, load_stages=z)
-            for x, y, z in product(stores, widths, loads)
-        ]
-
-    stores = [given.epilogue_stages] if given.epilogue_stages else [2, 1]
-    widths = (
-        [given.subtile_columns] if given.subtile_columns else _subtile_columns(workload, config)
-    )
-    # Vectors come a whole tile at a time, and can do with one stage.
-    fewest = 2 if any(need.loaded for need in needs_of(workload).values()) else 1
-    loads = [given.load_stages] if given.load_stages else range(4, fewest - 1, -1)
-    yield combinations(stores, widths, loads)
-
+    asked = _preferences(workload, config, given)
+    best = _with_most_stages(workload, config, asked, given.stages)
+    if best and given.stages in (None, best.stages):
+        return best
     least = BAND if config.swap_operands else least_subtile_columns(workload.graph)
-    fewer = _up_to(stores[0]), [*widths, least], _up_to(loads[0])
+    fewer = _down_from(asked[0][0]), [*asked[1], least], _down_from(asked[2][0])
     while depth * workload.graph.product.a.dtype.size >= 64:
-        yield combinations(*fewer, depth)
+        shallower = replace(config, tile=(rows, columns, depth))
+        if best := _with_most_stages(workload, shallower, fewer, given.stages):
+            return best
         depth //= 2
+    raise MisfitError(given, f"it needs more than {limit} bytes of shared memory: {_WAY_OUT}")
 
 
-def _up_to(count: int) -> list[int]:
-    return [count, *range(min(count - 1, _MAX_STAGES), 0, -1)]
+def _preferences(workload: Workload, config: Config, given: Config) -> list[Sequence[int]]:
+    """For each field of `_Buffers`, its values from the best on."""
+    # Vectors come a whole tile at a time, and can do with one stage.
+    loads_tiles = any(need.loaded for need in workload.needs.values())
+    return [
+        [given.epilogue_stages] if given.epilogue_stages else [2, 1],
+        [given.subtile_columns] if given.subtile_columns else [*_subtile_columns(workload, config)],
+        [given.load_stages] if given.load_stages else [4, 3, 2] if loads_tiles else [4, 3, 2, 1],
+    ]
 
 
-def _subtile_columns(workload: Workload, config: Config) -> list[int]:
+def _subtile_columns(workload: Workload, config: Config) -> Iterator[int]:
     """From as many as make whole lines down to the least."""
     assert config.tile is not None
     graph, least = workload.graph, least_subtile_columns(workload.graph)
     if config.swap_operands:
-        return [BAND]
-    sizes = [need.loaded or need.stored for need in needs_of(workload).values()]
-    wanted = _WHOLE_LINE / (max(sizes) or 4)
+        yield BAND
+        return
+    sizes = [need.loaded or need.stored for need in workload.needs.values()]
     # A thread holds each tile's fragment beside its sums.
     room = 4 * (_FRAGMENT_REGISTERS - accumulators(graph, config)) / max(sum(sizes), 1)
-    wider = (x for x in (128, 64) if least < x <= min(wanted, room) and config.tile[1] % x == 0)
-    return [*(x for x in wider if tma.can_have_subtiles(graph, x)), least]
+    most = min(WHOLE_LINE / (max(sizes, default=0) or 4), room)
+    wider = (x for x in (128, 64) if least < x <= most and config.tile[1] % x == 0)
+    yield from (x for x in wider if tma.can_have_subtiles(graph, x))
+    yield least
 
 
-def _with_most_stages(workload: Workload, config: Config, most: int | None) -> Config:
-    room = workload.target.shared_memory - sum(
-        budget(workload, replace(config, stages=None)).values()
-    )
-    stages = min(room // _stage_bytes(workload, config), most or _MAX_STAGES)
-    # An odd number of the lowest tiles is padded.
-    if stages > 0 and budget(workload, replace(config, stages=stages))["main loop"] > room:
-        stages -= 1
-    return replace(config, stages=stages if stages > 0 else None)
+def _down_from(count: int) -> list[int]:
+    return [count, *range(min(count - 1, _MAX_STAGES), 0, -1)]
 
 
-def _stage_bytes(workload: Workload, config: Config) -> int:
+def _with_most_stages(
+    workload: Workload, config: Config, values: Sequence[Sequence[int]], wanted: int | None
+) -> Config | None:
+    """The epilogue gives up buffers only where the main loop is short of them."""
     assert config.tile is not None
-    rows, columns, depth = config.tile
+    stage = _stage_bytes(workload, config.tile)
+    best, most = None, 1
+    for buffers in starmap(_Buffers, product(*values)):
+        used = sum(_epilogue_budget(workload, config, buffers).values())
+        stages = min((workload.target.shared_memory - used) // stage, wanted or _MAX_STAGES)
+        if stages > most:
+            best, most = buffers, stages
+        if stages >= (wanted or min(ceil_div(_ENOUGH_BYTES, stage), _MAX_STAGES)):
+            break
+    return best and replace(config, stages=most, **best._asdict())
+
+
+def _epilogue_budget(workload: Workload, config: Config, buffers: _Buffers) -> dict[str, int]:
+    subtile = subtile_rows(workload.graph, config), buffers.subtile_columns
+    stages = buffers.load_stages, buffers.epilogue_stages
+    one_group = tma.node_budget(workload.needs, Part.of(config).shape, subtile, *stages)
+    # Each of the two warp groups has its own.
+    both = {name: 2 * size for name, size in one_group.items()}
+    used = sum(both.values())
+    return both | {"barriers and padding": tma.BUFFER_ALIGNMENT + _padded(used) - used}
+
+
+def _stage_bytes(workload: Workload, tile: tuple[int, int, int]) -> int:
+    rows, columns, depth = tile
     return (rows + columns) * depth * workload.graph.product.a.dtype.size
 
 

@@ -1,160 +1,242 @@
 """The cost model that picks a Hopper kernel. Times are in cycles of one multiprocessor.
 
-The constants are a fit to an H100's times for these tiles, at 187 shapes from m = 1 to 32,768.
+It works on arrays, with an entry for each configuration, and for each size if there are several.
 """
 
-from functools import cache
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from evt.backend.config import Config
-from evt.backend.families.family import Problem, Workload, ceil_div
-from evt.backend.families.sm90_tile import may_promote, promotes
-from evt.ir.tiling import least_subtile_columns
+from evt.backend.families.family import Estimator, Problem, Workload, ceil_div
+from evt.backend.families.sm90_buffers import WHOLE_LINE
+from evt.backend.families.sm90_tile import BAND, Part, needs_pairs, promotes, subtile_rows
+from evt.ir import nodes
 
 _MULTIPROCESSORS = 132
+# A cluster must lie in one group of multiprocessors, and those groups are of uneven sizes.
+_RESIDENT_CLUSTERS = {1: 132, 2: 66, 3: 39, 4: 30}
 _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
-_INTAKE_RATE = 63.6  # Bytes in a cycle that reach one multiprocessor's shared memory.
-_L2_RATE = 62.6  # Bytes in a cycle, when all multiprocessors read.
-_L2_DRAG = 0.036  # Reading takes power, so this much of its time adds to that of multiplying,
-_FAR_DRAG = 0.249  # and up to this much more as the operands outgrow L2,
-_FAR_BYTES = 408e6  # which is when they are this large.
-_POWER_DRAG = 0.108  # How much slower the clock is with all multiprocessors busy than with none.
-_STAGE = 6  # Cycles to pass from one stage to the next.
-_CLUSTER_START = 217  # Cycles for the blocks of a cluster to meet.
-_MEMORY_RATE = 2028  # Bytes in a cycle, for the whole card.
-_MEMORY_SCALING = 0.222  # That rate goes with this power of the share of busy multiprocessors.
-_EPILOGUE_RATE = 64.4  # Instructions for single elements in a cycle, with both warp groups at it.
-_EPILOGUE_OVERHEAD = 6.3  # Instructions for each element that any epilogue has.
-_COOPERATIVE_EPILOGUE = 1.51  # Between two tiles, the pipeline also drains and fills.
-_STREAM_K_DRAG = 1.011  # Of its main loop, even where nothing is split,
-_PROMOTING_STREAM_K_DRAG = 1.06  # and where promotion leaves it hardly any registers.
-_HANDOVER = 3450  # Cycles until the owner of a split tile has the first sums,
-_ADD_SUM = 0.093  # for it to add one sum of one part,
-_UNEVEN_SUM = 0.301  # and for each sum besides, where tiles are cut at different steps.
-_PINGPONG_EPILOGUE = 1.37  # One warp group does it, beside the other's main loop,
-_LAST_EPILOGUE = 1.274  # and the last one with nothing to hide it.
-# A lone warp group leaves the tensor cores idle while it promotes its sums.
-_PINGPONG_PROMOTION = 2.3
-# With more instructions than this, an epilogue is apt to spill beside 160 accumulators or more.
-_LIGHT_EPILOGUE = 24
-_FEW_STAGES = {2: 1.4, 3: 1.08}
 
 
-def candidates(workload: Workload, problem: Problem) -> tuple[Config, ...]:
-    """Few, since each is a kernel that a server with changing sizes may have to build."""
-    product = workload.graph.product
-    return _candidates(
-        depth=128 // product.a.dtype.size,
-        grouped=product.grouped,
-        may_promote=may_promote(workload.graph),
-        is_light=workload.instructions <= _LIGHT_EPILOGUE,
-        least_columns=least_subtile_columns(workload.graph),
-    )
+class Constants(NamedTuple):
+    """A fit to an H100's times, by `benchmarks/fit_model.py`. Rates are for one cycle."""
+
+    launch: float = 3440
+    cluster_launch: float = 191  # For each doubling of a cluster.
+    split_launch: float = 613  # For a kernel that can split k.
+    late_launch: float = 602  # For one that leaves the next no room to get ready.
+    first_stage: float = 0.0143  # For each of its bytes, before any work can start.
+    step: float = 6.48  # From one stage to the next.
+    tile: float = 277  # From one tile to the next.
+    overlap: float = 5.06  # The power in the norm of times that run side by side.
+
+    shared_rate: float = 130  # Bytes that the instructions read.
+    intake_rate: float = 81.9  # Bytes that reach one multiprocessor.
+    l2_rate: float = 4900  # Bytes for the whole card.
+    coalescing: float = 0.326  # The share of their reads of a that neighbouring blocks can merge.
+    far_rate: float = 3320  # Bytes that a wave needs for the first time.
+    read_rate: float = 2270  # Bytes from memory,
+    write_rate: float = 1870  # and to it.
+    half_rate_blocks: float = 16.2  # This many busy blocks get half of the memory's rate.
+    uneven_pairs: float = 0.221  # The share of idle multiprocessors whose bandwidth is then lost.
+    memory_overlap: float = 5.41  # As `overlap`.
+
+    # The clock falls as the card draws more power: for multiplying, and for each byte read.
+    multiply_power: float = 0.0606
+    shared_power: float = 0.000452
+    pingpong: float = 0.981  # Its main loop, against a cooperative one.
+    promotion: float = 0.0084  # How much longer a cooperative main loop is for it,
+    pingpong_promotion: float = 0.751  # and one in which a lone warp group waits for its own sums.
+
+    instruction: float = 0.00767  # For each element of a tile, with both warp groups at it.
+    element: float = 0.0162  # What any epilogue takes for each element,
+    byte: float = 0.0178  # and for each byte of it that goes through shared memory.
+    short_byte: float = 0.00127  # More for those that are stored in short lines.
+    pair: float = 0.02  # Swapped operands trade sums for pairs of columns,
+    row_reduction: float = 0.311  # and reduce rows across more lanes.
+    subtile: float = 294
+    exposed: float = 0.868  # The share of a cooperative epilogue for which the tensor cores wait.
+    lone: float = 1.34  # How much longer one warp group takes by itself,
+    beside: float = 2.09  # and beside the other's main loop.
+
+    handover: float = 1570  # Until the owner of a split tile has the first sums,
+    helper: float = 1.94  # for each of its helpers,
+    helper_sum: float = 0.103  # for each sum of each,
+    uneven_sum: float = 0.429  # and for each sum besides, where tiles are cut at different steps.
 
 
-@cache
-def _candidates(
-    *, depth: int, grouped: bool, may_promote: bool, is_light: bool, least_columns: int
-) -> tuple[Config, ...]:
-    # Blocks side by side share their rows, and blocks one above the other their columns.
-    alone, wide = (1, 1), (1, 2)
-    tall = wide if grouped else (2, 1)
-    whole = [((128, 256), tall)]
-    split = [((128, 256), tall), ((128, 128), tall), ((128, 96), tall), ((128, 64), alone)]
-    if may_promote:
-        whole += [((256, 128), wide), ((128, 128), tall)]
-        split += [((256, 128), wide)]
-    else:
-        split += [((128, 224), tall), ((128, 192), tall)]
-    return (
-        *(
-            Config(tile=(*tile, depth), schedule="cooperative", cluster=cluster, stream_k=stream_k)
-            for stream_k, tiles in ((False, whole), (True, split))
-            for tile, cluster in tiles
-        ),
-        *(
-            Config(tile=(128, columns, depth), schedule="pingpong", cluster=tall)
-            for columns in ((192, 160, 128, 96) if is_light else (128, 96))
-        ),
-        Config(tile=(64, max(128, least_columns), depth), schedule="pingpong", cluster=tall),
-        Config(tile=(64, 96, 2 * depth), schedule="pingpong", cluster=tall),
-        Config(tile=(64, 64, 2 * depth), schedule="pingpong", cluster=tall),
-        Config(tile=(64, 32, 2 * depth), schedule="pingpong", cluster=alone),
-    )
+class Kernels(NamedTuple):
+    """What the model reads of configurations: a number, or an array, in each field."""
+
+    rows: Any
+    columns: Any
+    depth: Any
+    down: Any
+    across: Any
+    turns: Any  # As in tile_order.hpp.
+    spare_rows: Any  # A group ends, on average, in the middle of a cluster.
+    clusters: Any
+    is_pingpong: Any
+    splits: Any
+    promotes: Any
+    operand_size: Any
+    shared_bytes: Any  # What the instructions read for a stage.
+    subtiles: Any
+    instructions: Any
+    pairs: Any
+    row_reductions: Any
+    loaded: Any  # Bytes for each element,
+    stored: Any
+    stored_short: Any  # and those of them in short lines.
+
+    @classmethod
+    def of(cls, workload: Workload, configs: Sequence[Config]) -> Self:
+        rows = [cls._one(workload, config) for config in configs]
+        return cls(*map(np.array, zip(*rows, strict=True)))
+
+    @classmethod
+    def _one(cls, workload: Workload, config: Config) -> Self:
+        assert config.tile and config.cluster and config.subtile_columns
+        (rows, columns, depth), (down, across) = config.tile, config.cluster
+        graph, part, needs = workload.graph, Part.of(config), workload.needs.values()
+        size, blocks = graph.product.a.dtype.size, down * across
+        over_columns = sum("n" in x.reduction.axes for _, x in graph.find(nodes.Partial))
+        return cls(
+            rows,
+            columns,
+            depth,
+            down,
+            across,
+            turns=config.cluster == (2, 1) and not graph.product.grouped,
+            spare_rows=graph.product.grouped * rows * down // 2,
+            clusters=_RESIDENT_CLUSTERS.get(blocks, 120 // blocks),
+            is_pingpong=config.schedule == "pingpong",
+            splits=config.stream_k,
+            promotes=promotes(graph, config),
+            operand_size=size,
+            shared_bytes=rows * columns // (BAND * part.width) * (BAND + part.width) * depth * size,
+            subtiles=rows * columns // (subtile_rows(graph, config) * config.subtile_columns),
+            instructions=workload.instructions,
+            pairs=part.is_swapped and needs_pairs(graph),
+            row_reductions=part.is_swapped * over_columns,
+            loaded=sum(need.loaded for need in needs),
+            stored=sum(need.stored for need in needs),
+            stored_short=sum(
+                x.stored for x in needs if x.stored * config.subtile_columns < WHOLE_LINE
+            ),
+        )
 
 
-def estimate(workload: Workload, config: Config, problem: Problem) -> float:
-    assert config.tile and config.cluster and config.stages
-    (rows, columns, depth), (down, across) = config.tile, config.cluster
-    l, m, n, k = problem
-    size, steps = workload.graph.product.a.dtype.size, ceil_div(k, depth)
+def estimator(workload: Workload, configs: Sequence[Config]) -> Estimator:
+    return partial(estimate, Kernels.of(workload, configs))
 
-    # As in tile_order.hpp, a cluster turns on an odd last row of tiles.
-    tile_rows, tile_columns = ceil_div(m, rows), ceil_div(n, columns)
-    odd_row = (
-        tile_rows % 2 if config.cluster == (2, 1) and not workload.graph.product.grouped else 0
-    )
-    jobs = ceil_div(tile_rows - odd_row, down) * ceil_div(tile_columns, across)
+
+def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> Any:  # noqa: B008
+    x, (l, m, n, k) = kernels, problem
+    tile_rows, tile_columns = ceil_div(m + x.spare_rows, x.rows), ceil_div(n, x.columns)
+    odd_row = tile_rows % 2 * x.turns
+    jobs = ceil_div(tile_rows - odd_row, x.down) * ceil_div(tile_columns, x.across)
     jobs = l * (jobs + odd_row * ceil_div(tile_columns, 2))
-    clusters = _MULTIPROCESSORS // (down * across)
-    waves, left = ceil_div(jobs, clusters), jobs % clusters
-    sharers = count_sharers(left, clusters, steps) if config.stream_k else 0
-    length = waves - 1 + (left / sharers if sharers else 1)  # In main loops.
-    busy = jobs / clusters / length
+    waves, steps, blocks = ceil_div(jobs, x.clusters), ceil_div(k, x.depth), x.down * x.across
+    left = jobs - (waves - 1) * x.clusters
+    sharers = x.splits * count_sharers(left, x.clusters, steps, *tile_cost(x))
 
-    stage = depth * _step(workload, config, problem, odd_row / tile_rows, busy) + _STAGE
-    main_loop = steps * stage * (1 + _POWER_DRAG * busy) / (1 + _POWER_DRAG)
-    main_loop *= _FEW_STAGES.get(config.stages, 1)
-    epilogue = rows * columns * (workload.instructions + _EPILOGUE_OVERHEAD) / _EPILOGUE_RATE
-    if config.schedule == "cooperative":
-        if config.stream_k:
-            main_loop *= (
-                _PROMOTING_STREAM_K_DRAG if promotes(workload.graph, config) else _STREAM_K_DRAG
-            )
-        body = length * main_loop + (waves - 1) * epilogue * _COOPERATIVE_EPILOGUE
-        end = epilogue + (_handover(rows * columns, left, sharers) if sharers else 0)
-    else:
-        body = main_loop + (waves - 1) * max(main_loop, epilogue * _PINGPONG_EPILOGUE)
-        end = epilogue * _LAST_EPILOGUE
-    memory = l * ((m + n) * k * size + 2 * m * n) / _MEMORY_RATE / busy**_MEMORY_SCALING
-    return _CLUSTER_START * (down * across > 1) + _overlapped(body, memory) + end
+    # The last wave may leave multiprocessors idle, and then the others have less to wait for.
+    tiles = l * tile_rows * tile_columns
+    reading = l * ((m + n) * k * x.operand_size + x.loaded * m * n) / c.read_rate / tiles
+    writing = l * x.stored * m * n / c.write_rate / tiles
+    step = partial(_step, x, problem, c, turned=odd_row / tile_rows)
+    all_blocks, last_blocks = x.clusters * blocks, np.maximum(left, sharers) * blocks
+    last_steps = ceil_div(steps * left, np.maximum(left, sharers))
+
+    def with_memory(cycles: Any, alone: Any, busy: Any) -> Any:
+        return _overlapped(c.memory_overlap, cycles, alone * (busy + c.half_rate_blocks))
+
+    whole, epilogue = steps * step(all_blocks) + c.tile, _epilogue(x, c)
+    hidden = _overlapped(c.overlap, whole, (whole + epilogue * c.beside) / 2)
+    period = np.where(x.is_pingpong, hidden, whole + epilogue * c.exposed)
+    body = (waves - 1) * with_memory(period, reading + writing, all_blocks)
+    # Lone blocks first take one multiprocessor of each pair. Those that share a pair get less.
+    is_uneven = (blocks == 1) & (2 * last_blocks > _MULTIPROCESSORS)
+    rivals = last_blocks + c.uneven_pairs * is_uneven * (_MULTIPROCESSORS - last_blocks)
+    last = with_memory(last_steps * step(last_blocks), reading * last_steps / steps, rivals)
+    end = with_memory(epilogue * np.where(x.is_pingpong, c.lone, 1), writing, left * blocks)
+
+    start = c.launch + c.cluster_launch * np.log2(blocks) + c.split_launch * x.splits
+    # With half of the card free, the next kernel can get ready beside this one.
+    start = start + c.late_launch * ((waves > 1) | (2 * last_blocks > _MULTIPROCESSORS))
+    fill = c.first_stage * (np.minimum(x.rows, m) + x.columns) * x.depth * x.operand_size
+    return start + fill + body + last + _handover(x, c, left, sharers) + end
 
 
-def count_sharers(tiles: int, clusters: int, steps: int) -> int:
+def tile_cost(x: Kernels) -> tuple[Any, Any]:
+    """sm90_gemm.hpp's rough figures: the cycles of a step, and the sums of a block."""
+    line, sums = x.depth * x.operand_size, x.rows * x.columns
+    return np.maximum(sums * line // _TENSOR_RATE, (x.rows + x.columns) * line // 50), sums
+
+
+def count_sharers(tiles: Any, clusters: Any, depth: Any, step: Any, sums: Any) -> Any:
     """How many clusters shares.hpp lets share a last wave of `tiles`, or 0 if it stays whole."""
-    best, sharers, parts = steps, 0, 2
-    while 0 < (parts - 1) * tiles < clusters and 4 * parts < best:
-        count = min(parts * tiles, clusters)
-        time = tiles * steps // count + 4 * parts + (12 if count % tiles else 0)
-        if time < best:
-            best, sharers = time, count
-        parts += 1
-    return sharers
+    first, helper, uneven = 3500, sums // 11 + 20, sums * 3 // 10 + 1000
+
+    def time(sharers: Any) -> Any:
+        handover = first + helper * (ceil_div(sharers, tiles) - 1) + (sharers % tiles > 0) * uneven
+        return ceil_div(tiles * depth, sharers) * step + handover
+
+    parts = np.minimum(np.sqrt(depth * step // helper).astype(int), depth)
+    even = tiles * np.maximum(np.minimum(parts, clusters // tiles), 1)
+    best = np.where((clusters <= tiles * parts) & (time(clusters) < time(even)), clusters, even)
+    return best * (time(best) < depth * step)
 
 
-def _handover(sums: int, tiles: int, sharers: int) -> float:
-    helpers = ceil_div(sharers, tiles) - 1
-    return _HANDOVER + sums * (_ADD_SUM * helpers + (_UNEVEN_SUM if sharers % tiles else 0))
+def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) -> Any:
+    """One stage, with so many blocks at work, and a share `turned` of their clusters turned."""
+    _, m, n, _ = problem
+    line, tile_columns = x.depth * x.operand_size, ceil_div(n, x.columns)
+    a, b = m / ceil_div(m, x.rows) * line, n / tile_columns * line
+    multiply = x.rows * x.columns * line / _TENSOR_RATE
+
+    # What is not multicast is merged on its way from L2, if neighbouring blocks read it too.
+    abreast = np.minimum(tile_columns, 16)
+    merged = np.where(x.across > 1, 1 / x.across, 1 - c.coalescing * (1 - 1 / abreast))
+    from_l2 = (1 - turned) * (a * merged + b / x.down) + turned * (a / 2 + b)
+    high = np.clip(blocks / abreast, 1, ceil_div(m, x.rows))
+    far = a * high + b * blocks / high
+
+    power = (
+        (c.multiply_power * multiply + c.shared_power * x.shared_bytes) * blocks / _MULTIPROCESSORS
+    )
+    promotion = x.promotes * np.where(x.is_pingpong, c.pingpong_promotion, c.promotion)
+    longest = _overlapped(
+        c.overlap,
+        multiply * (1 + promotion) + power,
+        x.shared_bytes / c.shared_rate,
+        (a + b) / c.intake_rate,
+        from_l2 * blocks / c.l2_rate,
+        far / c.far_rate,
+    )
+    return c.step + longest * np.where(x.is_pingpong, c.pingpong, 1)
 
 
-def _step(
-    workload: Workload, config: Config, problem: Problem, turned: float, busy: float
-) -> float:
-    """The main loop's time for one element of k, with a share `turned` of clusters turned."""
-    assert config.tile and config.cluster
-    (rows, columns, _), (down, across) = config.tile, config.cluster
-    _, m, n, k = problem
-    size = workload.graph.product.a.dtype.size
-    multiply = rows * columns * size / _TENSOR_RATE
-    if config.schedule == "pingpong" and promotes(workload.graph, config):
-        multiply *= _PINGPONG_PROMOTION
-    loaded = min(rows, m)
-    intake = (loaded + columns) * size / _INTAKE_RATE
-    lines = (1 - turned) * (loaded / across + columns / down) + turned * (loaded / 2 + columns)
-    read = lines * size / _L2_RATE * busy
-    drag = _L2_DRAG + _FAR_DRAG * min((m + n) * k * size / _FAR_BYTES, 1) ** 2
-    return _overlapped(multiply, intake, read) + drag * read
+def _epilogue(x: Kernels, c: Constants) -> Any:
+    """One tile's, with both warp groups at it."""
+    own = c.instruction * x.instructions + c.element + c.byte * (x.loaded + x.stored)
+    own = own + c.short_byte * x.stored_short
+    swapped = c.pair * x.pairs + c.row_reduction * x.row_reductions
+    return x.rows * x.columns * (own + swapped) + c.subtile * x.subtiles / 2
 
 
-def _overlapped(*times: float) -> float:
+def _handover(x: Kernels, c: Constants, tiles: Any, sharers: Any) -> Any:
+    sums, helpers = x.rows * x.columns, ceil_div(sharers, tiles) - 1
+    adding = (
+        helpers * (c.helper + c.helper_sum * sums) + (sharers % tiles > 0) * c.uneven_sum * sums
+    )
+    return (sharers > 0) * (c.handover + adding)
+
+
+def _overlapped(power: float, *times: Any) -> Any:
     """The longest, and a little more where others come close to it."""
-    return float(sum(time**8 for time in times) ** (1 / 8))
+    return sum(time**power for time in times) ** (1 / power)

@@ -87,13 +87,14 @@ def _tile(context: Context, node: Node) -> Visitor:
 
 
 def _c_or_d(context: Context, node: Node) -> Visitor:
-    """The host has the address and the buffers. The node only hands values over."""
+    """The host has the address, and buffers like any tile's. The node only hands values over."""
     action = memory_action(node)
     port = context.interface.port_of(action)
     is_d = action.access is Access.D
     return Visitor(
         memory_name(node, port),
         "evt::Convert<ElementD>" if is_d else "typename Tiling::template Sm90SrcFetch<ElementC>",
+        shared=tile_buffers(node),
         port=port,
         alignment=tma_alignment(node),
         is_op=is_d,

@@ -36,6 +36,7 @@ class Part(NamedTuple):
         return (self.width, left) if self.is_swapped else (left, self.width)
 
 
+@lru_cache(maxsize=256)
 def may_promote(graph: Graph) -> bool:
     dtype = graph.product.a.dtype
     return dtype.size == 1 and dtype.kind is Kind.FLOAT
@@ -81,8 +82,8 @@ def swapped_subtile_rows(graph: Graph, rows: int) -> int | None:
     return next((x for x in by_preference if tma.can_have_subtiles(graph, BAND, x)), None)
 
 
-def subtile_shape(graph: Graph, config: Config) -> tuple[int, int]:
-    assert config.tile and config.subtile_columns
+def subtile_rows(graph: Graph, config: Config) -> int:
+    assert config.tile is not None
     rows = swapped_subtile_rows(graph, config.tile[0]) if config.swap_operands else BAND
     assert rows is not None
-    return rows, config.subtile_columns
+    return rows

@@ -1,0 +1,90 @@
+"""Fits the SM90 cost model's constants to the times of `benchmarks.sweep`. It needs no GPU.
+
+    python -m benchmarks.fit_model sweep.json
+
+It prints the constants for `evt/backend/families/sm90_model.py`, and how well they choose.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+import evt
+from benchmarks.sweep import lowered_of
+from evt.backend.families.family import Problem
+from evt.backend.families.sm90_model import Constants, Kernels, estimate
+from evt.backend.workload import workload_of
+
+_CYCLES_PER_MICROSECOND = 1755
+
+
+class Samples(NamedTuple):
+    """An entry for each configuration at each shape."""
+
+    kernels: Kernels
+    problem: Problem
+    cycles: Any
+    shape: Any  # Its number. Those of one shape are neighbours.
+
+
+def read_samples(rows: list[dict[str, Any]]) -> Samples:
+    parts, sizes, cycles, numbers = [], [], [], []
+    for number, row in enumerate(rows):
+        lowered = lowered_of(row["workload"])
+        configs = [evt.Config(**config) for config, _ in row["times"]]
+        parts.append(Kernels.of(workload_of(lowered.graph, lowered.target), configs))
+        sizes += [(1, *row["shape"])] * len(configs)
+        cycles += [time * _CYCLES_PER_MICROSECOND for _, time in row["times"]]
+        numbers += [number] * len(configs)
+    kernels = Kernels(*map(np.concatenate, zip(*parts, strict=True)))
+    return Samples(kernels, Problem(*np.array(sizes).T), np.array(cycles), np.array(numbers))
+
+
+def least_of_each_shape(samples: Samples, values: Any) -> Any:
+    starts = np.flatnonzero(np.diff(samples.shape, prepend=-1))
+    return np.minimum.reduceat(values, starts)[samples.shape]
+
+
+def fit(samples: Samples) -> Constants:
+    """Only the order within a shape decides anything, and most of all that of the fastest."""
+    weights = (least_of_each_shape(samples, samples.cycles) / samples.cycles) ** 4
+    start = np.log(Constants())
+
+    def residuals(logs: Any) -> Any:
+        guesses = estimate(samples.kernels, samples.problem, Constants(*np.exp(logs)))
+        errors = np.log(guesses / samples.cycles)
+        common = np.bincount(samples.shape, errors * weights) / np.bincount(samples.shape, weights)
+        within = (errors - common[samples.shape]) * np.sqrt(weights)
+        return np.concatenate([within, common / 2, (logs - start) / 10])
+
+    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.03, max_nfev=25)
+    return Constants(*(float(f"{value:.3g}") for value in np.exp(found.x)))
+
+
+def regrets(samples: Samples, constants: Constants) -> Any:
+    """For each shape, the time of the model's choice over that of the fastest."""
+    guesses = estimate(samples.kernels, samples.problem, constants)
+    chosen = np.flatnonzero(guesses == least_of_each_shape(samples, guesses))
+    _, first = np.unique(samples.shape[chosen], return_index=True)
+    return (samples.cycles / least_of_each_shape(samples, samples.cycles))[chosen[first]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("json", type=Path, nargs="+")
+    rows = [row for path in parser.parse_args().json for row in json.loads(path.read_text())]
+    held_out = rows[::5]
+    constants = fit(read_samples([row for i, row in enumerate(rows) if i % 5]))
+    print(constants)
+    for name in dict.fromkeys(row["workload"] for row in rows):
+        own = regrets(read_samples([x for x in held_out if x["workload"] == name]), constants)
+        mean = np.exp(np.log(own).mean())
+        print(f"{name}, {len(own)} other shapes: {mean:.3f} of the best, {own.max():.2f} at worst")
+
+
+if __name__ == "__main__":
+    main()
