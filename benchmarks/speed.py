@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,6 +17,7 @@ import torch
 
 import evt
 from benchmarks import layer, quack_peer
+from benchmarks.host_time import time_host
 from benchmarks.timing import compare, copies_needed
 from benchmarks.workloads import DECODE, LARGE, WORKLOADS, Shape, Workload
 
@@ -67,24 +67,19 @@ def time_layer() -> dict[str, float]:
     return compare({"evt": lambda _: layer.fused(x), "torch.compile": lambda _: compiled(x)}, 1)
 
 
-def time_host() -> dict[str, float]:
-    """Microseconds in the call itself. The queue is drained before it can fill up and block."""
-    workload = WORKLOADS["linear_gelu"]
-    with torch.device("cuda"):
-        x, w, bias = workload.inputs(*DECODE)
-    out = workload.epilogue(x, w, bias)
-    calls = {
-        "evt": lambda: workload.epilogue(x, w, bias, out=out),
-        "torch.mm": lambda: torch.mm(x, w, out=out),
-    }
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    for name, call in list(calls.items()) * 30:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(100):
-            call()
-        samples[name].append((time.perf_counter() - start) * 1e4)
-    return {name: statistics.median(times) for name, times in samples.items()}
+def summarise(rows: list[dict[str, Any]]) -> str:
+    """Of the drawn shapes."""
+    times = [row["times"] for row in rows]
+    behind = [each["evt"] / each["cuBLASLt"] for each in times]
+    means = (
+        f"{name} {statistics.geometric_mean(each[name] / each['baseline'] for each in times):.3f}"
+        for name in ("evt", "cuBLASLt")
+    )
+    return (
+        f"{len(times)} drawn shapes: geometric means {', '.join(means)}. "
+        f"evt is more than 3% behind at {sum(ratio > 1.03 for ratio in behind)}, "
+        f"and takes {max(behind):.3f} of cuBLASLt's time at worst."
+    )
 
 
 def main() -> None:
@@ -118,6 +113,8 @@ def main() -> None:
             print(f"| {WORKLOADS[name].title} | {size} | {base:.1f} | {ratios} |", flush=True)
             if options.json:
                 options.json.write_text(json.dumps({"card": card, "rows": rows}, indent=1))
+    if "drawn" in names:
+        print(f"\n{summarise([row for row in rows if row['title'] == WORKLOADS['drawn'].title])}")
     for name, measure in (("layer", time_layer), ("host", time_host)):
         if name in names:
             print(f"\n{name}:", ", ".join(f"{x} {t:.1f} µs" for x, t in measure().items()))

@@ -260,7 +260,7 @@ class Launchable(ABC):
     ) -> Program:
         """`program`, or another for the same graph that proves better once it is built."""
         if not match.trace.options.tune:
-            equals = Equals(program.lowered, tuple(program.lowered.equals(match.sizes)))
+            equals = Equals(program.lowered, program.lowered.equals(match.sizes))
             return replace_if_spilling(equals.prefer_built(device), match.sizes, device)
         from evt.api.tuning import tuned
 

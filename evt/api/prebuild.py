@@ -1,7 +1,8 @@
 """Builds, ahead of time, the kernels that calls with many values of m will choose."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -16,9 +17,10 @@ from evt.backend.config import Config
 from evt.frontend.call import flatten_out
 from evt.frontend.tensors import Tensor, dense_strides
 from evt.ir.binding import Extents, check_guards, extents
-from evt.ir.errors import ArgumentError
+from evt.ir.dims import Dim
+from evt.ir.errors import ArgumentError, ShapeError
 from evt.ir.graph import Parameter
-from evt.ir.spec import Spec
+from evt.ir.spec import VECTOR_BYTES, Spec
 from evt.ir.target import Target
 from evt.runtime.parallel import build_each
 from evt.runtime.progress import progress
@@ -41,7 +43,7 @@ def prebuild(
                 for config in tuning.candidates(lowered, sizes):
                     choices[lowered.program_with(config)] = {(): None}
             else:
-                equals = reuse.Equals(lowered, tuple(lowered.equals(sizes)))
+                equals = reuse.Equals(lowered, lowered.equals(sizes))
                 wishes[equals, tuple(lowered.rank(sizes)[: spills.MAX_TRIED])] = None
         covering = reuse.cover([equals for equals, _ in wishes], device)
     for equals, ranked in wishes:
@@ -82,8 +84,20 @@ def _calls(
 
     assert isinstance(inputs.a, Tensor)
     *batch, _, depth = inputs.a.shape
+    # Layouts depend on a size only through these facts of it, so most calls need no steps.
+    parameters = (*graph.arguments, *graph.results)
+    changing = {Dim.of("m"), *(x for p in parameters for x in p.spec.shape if "m" in x.symbols)}
+    known: dict[Hashable, Lowered] = {}
     for count in counts:
-        resize = partial(_with_sizes, {**example, "m": count})
+        sizes = {**example, "m": count}
+        lengths = (size.evaluate(sizes) for size in changing)
+        facts = tuple((min(length, 2), length % VECTOR_BYTES) for length in lengths)
+        if facts in known and known[facts].trace is trace:
+            with suppress(ShapeError):
+                check_guards(known[facts].graph.guards, sizes)
+                yield known[facts], sizes
+                continue
+        resize = partial(_with_sizes, sizes)
         resized = inputs._replace(
             a=_with_shape(inputs.a, (*batch, count, depth)),
             arguments=list(map(resize, graph.arguments, inputs.arguments)),
@@ -91,7 +105,7 @@ def _calls(
         match = next(matches(resized))
         results = list(map(resize, graph.results, given))
         specs = choose_specs(match.trace, resized, results, match.sizes)
-        lowered = match.trace.lower(specs, target)
+        lowered = known[facts] = match.trace.lower(specs, target)
         check_guards(lowered.graph.guards, match.sizes)
         yield lowered, match.sizes
 

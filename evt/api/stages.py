@@ -150,7 +150,7 @@ class Lowered:
     def rank(self, sizes: Mapping[str, int]) -> list[Config]:
         return rank_configs(self.graph, self.target, self.trace.options.config, sizes)
 
-    def equals(self, sizes: Mapping[str, int]) -> list[Config]:
+    def equals(self, sizes: Mapping[str, int]) -> tuple[Config, ...]:
         """The best configuration, and those that can take its place without anyone noticing."""
         return equal_configs(self.graph, self.target, self.trace.options.config, sizes)
 

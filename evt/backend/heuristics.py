@@ -36,13 +36,20 @@ def rank_configs(
 
 def equal_configs(
     graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int]
-) -> list[Config]:
+) -> tuple[Config, ...]:
     """The best, and then those that are about as fast and give the very same bits."""
-    times = _estimates(graph, target, overrides, _problem(graph, sizes))
+    return _equals(graph, target, overrides, _problem(graph, sizes))
+
+
+@lru_cache(maxsize=64)
+def _equals(
+    graph: Graph, target: Target, overrides: Config, problem: Problem
+) -> tuple[Config, ...]:
+    times = _estimates(graph, target, overrides, problem)
     order = partial(FAMILIES[target.family].sum_order, workload_of(graph, target))
     best = next(iter(times))
     close = takewhile(lambda config: times[config] <= times[best] * _ABOUT_AS_FAST, times)
-    return [config for config in close if order(config) == order(best)]
+    return tuple(config for config in close if order(config) == order(best))
 
 
 @lru_cache(maxsize=64)

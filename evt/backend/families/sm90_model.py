@@ -24,48 +24,49 @@ _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
 class Constants(NamedTuple):
     """A fit to an H100's times, by `benchmarks/fit_model.py`. Rates are for one cycle."""
 
-    launch: float = 3440
-    cluster_launch: float = 191  # For each doubling of a cluster.
-    split_launch: float = 613  # For a kernel that can split k.
-    late_launch: float = 602  # For one that leaves the next no room to get ready.
-    first_stage: float = 0.0143  # For each of its bytes, before any work can start.
-    step: float = 6.48  # From one stage to the next.
-    tile: float = 277  # From one tile to the next.
-    overlap: float = 5.06  # The power in the norm of times that run side by side.
+    launch: float = 3240
+    cluster_launch: float = 201  # For each doubling of a cluster.
+    split_launch: float = 553  # For a kernel that can split k.
+    late_launch: float = 524  # For one that leaves the next no room to get ready.
+    first_stage: float = 0.0131  # For each of its bytes, before any work can start.
+    step: float = 0.705  # From one stage to the next.
+    tile: float = 160  # From one tile to the next.
+    overlap: float = 4.63  # The power in the norm of times that run side by side.
 
-    shared_rate: float = 130  # Bytes that the instructions read.
-    intake_rate: float = 81.9  # Bytes that reach one multiprocessor.
-    l2_rate: float = 4900  # Bytes for the whole card.
-    coalescing: float = 0.326  # The share of their reads of a that neighbouring blocks can merge.
-    far_rate: float = 3320  # Bytes that a wave needs for the first time.
-    read_rate: float = 2270  # Bytes from memory,
-    write_rate: float = 1870  # and to it.
-    half_rate_blocks: float = 16.2  # This many busy blocks get half of the memory's rate.
-    uneven_pairs: float = 0.221  # The share of idle multiprocessors whose bandwidth is then lost.
-    memory_overlap: float = 5.41  # As `overlap`.
+    shared_rate: float = 136  # Bytes that the instructions read.
+    intake_rate: float = 87.6  # Bytes that reach one multiprocessor.
+    l2_rate: float = 4260  # Bytes for the whole card.
+    coalescing: float = 0.5  # The share of their reads of a that neighbouring blocks can merge.
+    far_rate: float = 8440  # Bytes that a wave needs for the first time.
+    read_rate: float = 2340  # Bytes from memory,
+    write_rate: float = 88600  # and to it.
+    half_rate_blocks: float = 16  # This many busy blocks get half of the memory's rate.
+    uneven_pairs: float = 0.281  # The share of idle multiprocessors whose bandwidth is then lost.
+    memory_overlap: float = 4.03  # As `overlap`.
 
     # The clock falls as the card draws more power: for multiplying, and for each byte read.
-    multiply_power: float = 0.0606
-    shared_power: float = 0.000452
-    pingpong: float = 0.981  # Its main loop, against a cooperative one.
-    promotion: float = 0.0084  # How much longer a cooperative main loop is for it,
-    pingpong_promotion: float = 0.751  # and one in which a lone warp group waits for its own sums.
+    multiply_power: float = 0.142
+    shared_power: float = 0.000146
+    pingpong: float = 0.973  # Its main loop, against a cooperative one.
+    splitting: float = 0.0324  # How much longer that of a kernel that can split k is.
+    promotion: float = 0.00493  # How much longer a cooperative main loop is for it,
+    pingpong_promotion: float = 0.662  # and one in which a lone warp group waits for its own sums.
 
-    instruction: float = 0.00767  # For each element of a tile, with both warp groups at it.
-    element: float = 0.0162  # What any epilogue takes for each element,
-    byte: float = 0.0178  # and for each byte of it that goes through shared memory.
-    short_byte: float = 0.00127  # More for those that are stored in short lines.
-    pair: float = 0.02  # Swapped operands trade sums for pairs of columns,
-    row_reduction: float = 0.311  # and reduce rows across more lanes.
-    subtile: float = 294
-    exposed: float = 0.868  # The share of a cooperative epilogue for which the tensor cores wait.
-    lone: float = 1.34  # How much longer one warp group takes by itself,
-    beside: float = 2.09  # and beside the other's main loop.
+    instruction: float = 0.00697  # For each element of a tile, with both warp groups at it.
+    element: float = 0.0127  # What any epilogue takes for each element,
+    byte: float = 0.0189  # and for each byte of it that goes through shared memory.
+    short_byte: float = 0.00131  # More for those that are stored in short lines.
+    pair: float = 0.0186  # Swapped operands trade sums for pairs of columns,
+    row_reduction: float = 0.298  # and reduce rows across more lanes.
+    subtile: float = 234
+    exposed: float = 0.948  # The share of a cooperative epilogue for which the tensor cores wait.
+    lone: float = 1.38  # How much longer one warp group takes by itself,
+    beside: float = 2.27  # and beside the other's main loop.
 
-    handover: float = 1570  # Until the owner of a split tile has the first sums,
-    helper: float = 1.94  # for each of its helpers,
-    helper_sum: float = 0.103  # for each sum of each,
-    uneven_sum: float = 0.429  # and for each sum besides, where tiles are cut at different steps.
+    handover: float = 1410  # Until the owner of a split tile has the first sums,
+    helper: float = 1.13  # for each of its helpers,
+    helper_sum: float = 0.0977  # for each sum of each,
+    uneven_sum: float = 0.333  # and for each sum besides, where tiles are cut at different steps.
 
 
 class Kernels(NamedTuple):
@@ -218,7 +219,7 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
         from_l2 * blocks / c.l2_rate,
         far / c.far_rate,
     )
-    return c.step + longest * np.where(x.is_pingpong, c.pingpong, 1)
+    return c.step + longest * np.where(x.is_pingpong, c.pingpong, 1) * (1 + c.splitting * x.splits)
 
 
 def _epilogue(x: Kernels, c: Constants) -> Any:
