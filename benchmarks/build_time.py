@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import evt
-from evt.runtime.parallel import count_workers
+from evt.build.parallel import count_workers
 
 # n and k of Llama-3-8B's products, with what follows each.
 LAYER = {

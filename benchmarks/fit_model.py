@@ -2,7 +2,7 @@
 
     python -m benchmarks.fit_model sweep.json
 
-It prints the constants for `evt/backend/families/sm90_model.py`, and how well they choose.
+It prints the constants for `evt/backend/sm90/cost_model.py`, and how well they choose.
 """
 
 import argparse
@@ -15,9 +15,9 @@ from scipy.optimize import least_squares
 
 import evt
 from benchmarks.sweep import lowered_of
-from evt.backend.families.family import Problem
-from evt.backend.families.sm90_model import Constants, Kernels, estimate
-from evt.backend.workload import workload_of
+from evt.backend.family import Problem
+from evt.backend.plan.workload import workload_of
+from evt.backend.sm90.cost_model import Constants, Kernels, estimate
 
 _CYCLES_PER_MICROSECOND = 1755
 

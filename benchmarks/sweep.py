@@ -23,10 +23,10 @@ from benchmarks.workloads import LARGE, WORKLOADS, Shape, drawn_shapes
 from evt.api.kernel import program_of
 from evt.api.stages import Lowered
 from evt.backend.interface import Interface, Port
+from evt.build.parallel import build_each
 from evt.ir.binding import extents
 from evt.runtime import driver
 from evt.runtime.frameworks.torch import TORCH_DTYPES
-from evt.runtime.parallel import build_each
 
 SWEPT = ("linear_gelu", "linear_gelu_aux", "swiglu", "residual_rms", "logsumexp", "scaled_mm")
 _MOST_CONFIGS = 12

@@ -7,11 +7,13 @@ from evt.api.epilogue import Epilogue, epilogue
 from evt.api.interleave import interleave
 from evt.api.kernel import Kernel
 from evt.backend.config import Config
-from evt.frontend.adapters import register_adapter
-from evt.frontend.constexpr import Constexpr
-from evt.frontend.containers import register_pytree_node
-from evt.frontend.define_op import define_op
-from evt.frontend.functions import (
+from evt.frontend.arguments.adapters import register_adapter
+from evt.frontend.arguments.constexpr import Constexpr
+from evt.frontend.arguments.containers import register_pytree_node
+from evt.frontend.arguments.operands import grouped
+from evt.frontend.arguments.specs import spec
+from evt.frontend.ops.define_op import define_op
+from evt.frontend.ops.functions import (
     abs,
     clamp,
     cos,
@@ -38,11 +40,9 @@ from evt.frontend.functions import (
     tanh,
     where,
 )
-from evt.frontend.indexing import group, iota, scatter
-from evt.frontend.reductions import argmax, logsumexp
-from evt.frontend.specs import spec
-from evt.frontend.tensors import grouped
-from evt.frontend.views import pad, stack
+from evt.frontend.ops.indexing import group, iota, scatter
+from evt.frontend.ops.reductions import argmax, logsumexp
+from evt.frontend.ops.views import pad, stack
 from evt.ir.dtypes import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8
 from evt.ir.dtypes import boolean as bool
 from evt.ir.errors import Error

@@ -1,6 +1,6 @@
 import pytest
 
-from evt.runtime.toolchain import find_nvcc
+from evt.build.toolchain import find_nvcc
 
 
 def pytest_addoption(parser):

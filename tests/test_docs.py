@@ -9,7 +9,7 @@ import pytest
 import evt
 from evt.api import stages
 from evt.api.options import Options
-from evt.backend.render import render
+from evt.backend.emit.render import render
 from tests.api import host_device, host_driver
 
 ROOT = Path(__file__).parents[1]

@@ -10,15 +10,15 @@ from evt.api.launchable import Launchable, Match
 from evt.api.layouts import choose_specs
 from evt.api.memo import Memo
 from evt.api.stages import Program, Specs, Trace, with_specs
+from evt.autodiff.differentiate import Backward, differentiable_results, differentiate, with_saved
 from evt.backend.config import Config
-from evt.frontend.call import Signature, flatten_results
-from evt.frontend.watch import Watch
+from evt.frontend.arguments.call import Signature, flatten_results
+from evt.frontend.watch.staleness import Watch
 from evt.ir.dims import Dim
 from evt.ir.errors import Error, TargetError
 from evt.ir.graph import Graph
 from evt.ir.nodes import Accumulator
 from evt.ir.target import Target
-from evt.passes.differentiate import Backward, differentiable_results, differentiate, with_saved
 from evt.passes.manager import Pass, PassManager
 from evt.passes.pipeline import default_passes
 from evt.passes.simplify import simplify

@@ -17,8 +17,8 @@ from evt.api.memo import Memo
 from evt.api.options import Options
 from evt.api.stages import Program, Trace
 from evt.backend.targets import get_target, target_for_capability
-from evt.frontend.call import Signature, flatten_out
-from evt.frontend.tensors import Tensor
+from evt.frontend.arguments.call import Signature, flatten_out
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import check_guards
 from evt.ir.errors import ArgumentError, ShapeError
 from evt.ir.graph import Graph
@@ -77,7 +77,7 @@ class Epilogue(Launchable):
         It takes arrays, or specs with a number for every size but m. It needs nvcc, but no GPU.
         An argument of the function's own that is called `m` goes by position.
         """
-        from evt.api.prebuild import prebuild
+        from evt.tuning.prebuild import prebuild
 
         inputs = self._inputs(a, b, args, kwargs)
         device = _first_device(inputs)
@@ -87,9 +87,9 @@ class Epilogue(Launchable):
     def __get__(self, instance: object, owner: type | None = None) -> "Epilogue":
         torch = sys.modules.get("torch")
         if instance is not None and torch is not None and torch.compiler.is_dynamo_compiling():
-            from evt.api import torch_compile
+            from evt.torch import op
 
-            return cast("Epilogue", functools.partial(torch_compile.call, self, instance))
+            return cast("Epilogue", functools.partial(op.call, self, instance))
         bind = getattr(self._function, "__get__", None)
         method = None if bind is None else bind(instance, owner)
         if not isinstance(method, MethodType) or method is self._function:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from evt.frontend.adapters import adapt
-from evt.frontend.structure import Structure
-from evt.frontend.tensors import Grouped, Tensor, dense_strides
-from evt.ir.binding import Extents, bind_sizes, check_shape
+from evt.frontend.arguments.adapters import adapt
+from evt.frontend.arguments.operands import GroupedWeights
+from evt.frontend.arguments.structure import Structure
+from evt.frontend.arguments.tensors import Tensor, dense_strides
+from evt.ir.binding import Extents, bind_sizes
 from evt.ir.dims import Dim, as_shape
 from evt.ir.dtypes import DType, boolean, f32, i32, i64
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Graph, Parameter
+from evt.ir.graph import Graph
 from evt.ir.spec import VECTOR_BYTES, Spec
 from evt.runtime.layout import Layout
 
@@ -29,7 +30,7 @@ class Inputs(NamedTuple):
     @classmethod
     def of(cls, a: object, b: object, arguments: Sequence[Leaf], structure: Structure) -> "Inputs":
         offsets = None
-        if isinstance(b, Grouped):
+        if isinstance(b, GroupedWeights):
             b, offsets = b.weights, _tensor(b.offsets, "offsets")
             if offsets.dtype is not i32:
                 raise ArgumentError(f"`offsets` must be i32, not {offsets.dtype}")
@@ -59,12 +60,7 @@ class Inputs(NamedTuple):
 
     def bind(self, graph: Graph) -> dict[str, int]:
         """The sizes at which these inputs, none of them a spec, run `graph`."""
-        arguments = [None if leaf is None else shape_of(leaf) for leaf in self.arguments]
-        sizes = bind_sizes(graph, shape_of(self.a), shape_of(self.b), arguments)
-        if self.offsets is not None:
-            offsets = Parameter("offsets", Spec.dense(i32, (graph.product.l,)))
-            check_shape(offsets, shape_of(self.offsets), sizes)
-        return sizes
+        return bind_sizes(graph, [None if x is None else shape_of(x) for x in self.leaves])
 
 
 def dtype_of(leaf: Leaf) -> DType:

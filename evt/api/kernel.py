@@ -9,23 +9,23 @@ from evt.api.files import encoded, write_files
 from evt.api.inputs import Inputs, Leaf, dtype_of, layout_of
 from evt.api.launchable import Launchable, Match
 from evt.api.layouts import check_result
-from evt.api.spills import report_spill
 from evt.api.stages import Program, Trace
-from evt.backend.bundle import bundle_kernel, bundle_types
 from evt.backend.config import Config
-from evt.backend.draw import draw, find_graphviz
-from evt.backend.explain import explain
-from evt.backend.plan import Plan, with_defaults
-from evt.backend.render import render_header
-from evt.frontend.call import Signature
-from evt.frontend.tensors import Tensor
+from evt.backend.emit.bundle import bundle_kernel, bundle_types
+from evt.backend.emit.draw import draw, find_graphviz
+from evt.backend.emit.explain import explain
+from evt.backend.emit.render import render_header
+from evt.backend.plan.planner import Plan, with_defaults
+from evt.build.library import build
+from evt.build.nvcc_log import resource_usage
+from evt.frontend.arguments.call import Signature
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import extents
 from evt.ir.dtypes import Kind, i32, i64
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Parameter
-from evt.runtime.build import build
+from evt.ir.spec import Parameter
 from evt.runtime.layout import Layout
-from evt.runtime.nvcc_log import resource_usage
+from evt.tuning.spills import report_spill
 
 
 class Kernel(Launchable):

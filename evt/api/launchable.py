@@ -12,12 +12,10 @@ import numpy as np
 from evt.api.inputs import Inputs, Leaf, facts, layout_of
 from evt.api.layouts import check_result
 from evt.api.memo import Memo
-from evt.api.reuse import Equals
-from evt.api.spills import replace_if_spilling, report_spill
 from evt.api.stages import Program, Trace
 from evt.api.write_back import write_back
-from evt.frontend.call import Signature, flatten_out
-from evt.frontend.tensors import Tensor
+from evt.frontend.arguments.call import Signature, flatten_out
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import check_guards, extents
 from evt.ir.errors import ArgumentError, FusionError, ShapeError
 from evt.ir.evaluate import evaluate, rows_in_groups
@@ -28,10 +26,12 @@ from evt.runtime.frameworks import device_of, runner
 from evt.runtime.launch import Launch, Result
 from evt.runtime.layout import Layout
 from evt.runtime.zeros import Zeros
+from evt.tuning.reuse import Equals
+from evt.tuning.spills import replace_if_spilling, report_spill
 
 if TYPE_CHECKING:
-    from evt.api.autograd import Autograd
-    from evt.api.shortcuts import Shortcut, TorchCall
+    from evt.torch.autograd import Autograd
+    from evt.torch.fast_path import Shortcut, TorchCall
 
 _MAX_SHORTCUTS = 32  # For one pair of shapes. They are tried in turn, the newest first.
 
@@ -92,9 +92,9 @@ class Launchable(ABC):
         if torch is None:
             return self._run(self._inputs(a, b, args, kwargs), out)[0]
         if torch.compiler.is_dynamo_compiling():
-            from evt.api import torch_compile
+            from evt.torch import op
 
-            return torch_compile.call(self, None, a, b, *args, out=out, **kwargs)
+            return op.call(self, None, a, b, *args, out=out, **kwargs)
         if not isinstance(a, torch.Tensor):
             return self._run_beside_torch(None, (a, b, args, kwargs, out))
 
@@ -127,46 +127,39 @@ class Launchable(ABC):
             # What no kernel can compute has no unwritten rows either.
             with suppress(FusionError, ShapeError):
                 graph, sizes = trace.placed, inputs.bind(trace.placed)
-        results = evaluate(
-            graph,
-            _to_numpy(inputs.a),
-            _to_numpy(inputs.b),
-            list(map(_to_numpy, inputs.arguments)),
-            sizes,
-            offsets=offsets,
-            out=list(map(_to_numpy, given)),
-        )
+        values = list(map(_to_numpy, inputs.leaves))
+        results = evaluate(graph, values, sizes, list(map(_to_numpy, given)))
         return trace.results.unflatten(list(map(np.asarray, results)))
 
     @cached_property
     def _autograd(self) -> "Autograd":
-        from evt.api.autograd import Autograd
+        from evt.torch.autograd import Autograd
 
         return Autograd(self)
 
     def _run_beside_torch(self, key: Hashable, call: "TorchCall") -> Any:
         """Take the general way as PyTorch's modes have it, and leave a shortcut under `key`."""
-        from evt.api import shortcuts, torch_modes
+        from evt.torch import fast_path, modes
 
         a, b, args, kwargs, out = call
-        if torch_modes.is_traced():
-            from evt.api import torch_compile
+        if modes.is_traced():
+            from evt.torch import op
 
-            return torch_compile.call_as_op(self, *call)
+            return op.call_as_op(self, *call)
         # As in PyTorch, a call with `out=` is left alone.
         if is_autocast := self._follows_autocast and out is None:
-            cast_a, cast_b = torch_modes.autocast(a), torch_modes.autocast(b)
+            cast_a, cast_b = modes.autocast(a), modes.autocast(b)
             if cast_a is not a or cast_b is not b:
                 return self(cast_a, cast_b, *args, **kwargs)
         inputs = self._inputs(a, b, args, kwargs)
         if is_autocast:
-            torch_modes.check_autocast(inputs)
+            modes.check_autocast(inputs)
 
         returned, prepared = self._run(inputs, out)
         if key is not None and prepared is not None and self._is_current(prepared.trace):
             trace, launch, _ = prepared
             is_current = partial(self._is_current, trace)
-            new = shortcuts.make_shortcut(self._signature, call, inputs, launch, trace, is_current)
+            new = fast_path.make_shortcut(self._signature, call, inputs, launch, trace, is_current)
             if new is not None:
                 kept = (x for x in self._shortcuts.get(key, ()) if self._is_current(x[1]))
                 self._shortcuts.remember(key, ((new, trace), *kept)[:_MAX_SHORTCUTS])
@@ -201,7 +194,7 @@ class Launchable(ABC):
 
         trace = prepared.trace
         if trace.watch.learned and leaves[0].framework == "torch":
-            from evt.api.autograd import launch_with_learned
+            from evt.torch.autograd import launch_with_learned
 
             launch = partial(runner("torch"), prepared.launch, leaves, given)
             results = launch_with_learned(trace, launch, out)
@@ -262,7 +255,7 @@ class Launchable(ABC):
         if not match.trace.options.tune:
             equals = Equals(program.lowered, program.lowered.equals(match.sizes))
             return replace_if_spilling(equals.prefer_built(device), match.sizes, device)
-        from evt.api.tuning import tuned
+        from evt.tuning.autotune import tuned
 
         leaves: Sequence[Any] = inputs.leaves
         make_launch = partial(_make_launch, match=match, inputs=inputs, out=out, device=device)

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from evt.api.inputs import Inputs, Leaf, layout_of
 from evt.api.stages import Specs, Trace
-from evt.frontend.tensors import Tensor
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import check_shape, extents
 from evt.ir.dims import format_shape
 from evt.ir.errors import ArgumentError, ShapeError
-from evt.ir.graph import Parameter
-from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.spec import VECTOR_BYTES, Parameter, Spec
 from evt.runtime.layout import Layout
 
 

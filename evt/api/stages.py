@@ -11,33 +11,34 @@ from evt.api.inputs import Inputs, Leaf, dtype_of, spec_of
 from evt.api.memo import Memo
 from evt.api.options import Options
 from evt.backend.config import Config
-from evt.backend.heuristics import choose_config, equal_configs, rank_configs
-from evt.backend.plan import Plan, make_plan
-from evt.backend.render import Sources, render
+from evt.backend.emit.render import Sources, render
+from evt.backend.plan.heuristics import choose_config, equal_configs, rank_configs
+from evt.backend.plan.planner import Plan, make_plan
 from evt.backend.targets import SM90, fit_target
-from evt.frontend.call import Call, Signature, flatten_results
-from evt.frontend.structure import Structure
-from evt.frontend.symbols import Operand
-from evt.frontend.tensors import Tensor
-from evt.frontend.trace import trace
-from evt.frontend.updates import Update, find_updates
-from evt.frontend.value import Value
-from evt.frontend.watch import watching
+from evt.build.library import build, is_cached
+from evt.build.nvcc_log import resource_usage
+from evt.build.toolchain import check_driver
+from evt.frontend.arguments.call import Call, Signature, flatten_results
+from evt.frontend.arguments.structure import Structure
+from evt.frontend.arguments.tensors import Tensor
+from evt.frontend.trace.symbols import Operand
+from evt.frontend.trace.tracer import trace
+from evt.frontend.trace.updates import Update, find_updates
+from evt.frontend.trace.value import Value
+from evt.frontend.watch.staleness import watching
 from evt.ir.errors import TargetError
-from evt.ir.graph import Graph, Parameter
+from evt.ir.graph import Graph
 from evt.ir.nodes import Output, Scatter
-from evt.ir.spec import Spec
+from evt.ir.product import Grouped
+from evt.ir.spec import Parameter, Spec
 from evt.ir.target import Target
 from evt.passes.fold_views import fold_views
 from evt.passes.manager import Pass, PassManager
 from evt.passes.pipeline import default_passes
 from evt.passes.propagate import propagate
 from evt.runtime import driver
-from evt.runtime.build import build, is_cached
 from evt.runtime.launcher import Launcher
-from evt.runtime.nvcc_log import resource_usage
 from evt.runtime.overlap import Aliasing, find_aliasing
-from evt.runtime.toolchain import check_driver
 from evt.runtime.zeros import Zeros, find_zeros
 
 
@@ -75,7 +76,7 @@ class Trace:
             _operand("a", inputs.a),
             _operand("b", inputs.b),
             list(map(_operand, self.arguments.paths, inputs.arguments)),
-            grouped=inputs.offsets is not None,
+            variants=() if inputs.offsets is None else (Grouped(),),
             out_dtype=options.out_dtype,
         )
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from evt.backend.names import Scope, identifier
 from evt.ir.dims import ONE, Dim
 from evt.ir.dtypes import boolean, f32, i32, i64
-from evt.ir.graph import Graph, Parameter
+from evt.ir.graph import Graph
 from evt.ir.nodes import Load, Store
 from evt.ir.sizes import PRODUCT_SIZES
-from evt.ir.spec import Spec
+from evt.ir.spec import Parameter, Spec
 
 _SCALAR_TYPES = {f32: "float", i32: "int32_t", i64: "int64_t", boolean: "int32_t"}
 
@@ -45,16 +45,21 @@ class Port:
 class Interface:
     name: str  # The prefix of every C symbol.
     sizes: tuple[str, ...]  # Each is an `int64_t` member of that name.
-    a: Port
-    b: Port
-    offsets: Port | None  # Where each group's rows end, in a grouped product.
+    operands: tuple[Port, ...]  # The product's.
     arguments: tuple[Port, ...]
     results: tuple[Port, ...]
 
+    @property
+    def a(self) -> Port:
+        return self.operands[0]
+
+    @property
+    def b(self) -> Port:
+        return self.operands[1]
+
     @cached_property
     def ports(self) -> tuple[Port, ...]:
-        offsets = () if self.offsets is None else (self.offsets,)
-        return self.a, self.b, *offsets, *self.arguments, *self.results
+        return *self.operands, *self.arguments, *self.results
 
     @cached_property
     def members(self) -> tuple[Member, ...]:
@@ -88,13 +93,10 @@ def make_interface(graph: Graph, name: str) -> Interface:
         )
         return Port(parameter, member, tuple(strides))
 
-    offsets = Parameter("offsets", Spec(i32, (product.l,), unit_axis=0, align=1))
     return Interface(
         identifier(name),
         sizes,
-        port(Parameter("a", product.a)),
-        port(Parameter("b", product.b)),
-        port(offsets) if product.grouped else None,
+        tuple(map(port, product.operands)),
         tuple(port(parameter) for parameter in graph.arguments),
         tuple(port(parameter, "void*") for parameter in graph.results),
     )

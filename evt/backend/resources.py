@@ -1,5 +1,6 @@
 """Where the templates and the C++ headers are."""
 
+import posixpath
 import re
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ def templates_dir() -> Path:
 
 
 def library_dir() -> Path:
-    """The folder that holds `evt/*.hpp`."""
+    """The folder that holds the folder `evt` of headers."""
     return _ROOT / "cutlass_library"
 
 
@@ -27,5 +28,6 @@ def headers(*names: str) -> dict[str, str]:
         name = pending.pop()
         if f"evt/{name}" not in found:
             text = found[f"evt/{name}"] = (library_dir() / "evt" / name).read_text(encoding="utf-8")
-            pending += re.findall(r'^#include "(.+)"', text, re.MULTILINE)
+            for path in re.findall(r'^#include "(.+)"', text, re.MULTILINE):
+                pending.append(posixpath.normpath(posixpath.join(name, "..", path)))
     return dict(sorted(found.items()))

@@ -6,8 +6,8 @@ from dataclasses import replace
 from evt.ir.dims import ONE
 from evt.ir.dtypes import DType, bf16, e4m3, e5m2, f16, f32, i8
 from evt.ir.errors import TargetError
-from evt.ir.graph import Product
 from evt.ir.nodes import Access
+from evt.ir.product import Product
 from evt.ir.spec import VECTOR_BYTES, Spec
 from evt.ir.target import Target
 

@@ -6,7 +6,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
-from evt.runtime import cache
+from evt.build import cache
 
 
 def list_cache() -> None:

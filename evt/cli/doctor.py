@@ -13,11 +13,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from evt.backend.draw import find_graphviz
+from evt.backend.emit.draw import find_graphviz
 from evt.backend.targets import SM80, target_for_capability
+from evt.build import cache, toolchain
+from evt.build.nvcc_log import first_errors
 from evt.ir.errors import BuildError, Error
-from evt.runtime import cache, driver, toolchain
-from evt.runtime.nvcc_log import first_errors
+from evt.runtime import driver
 
 # It takes every stage of nvcc, the headers of CUDA, CCCL and CUTLASS, and the static runtime.
 _TRIAL = """

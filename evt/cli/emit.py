@@ -11,12 +11,18 @@ from typer import Option
 
 from evt.api.files import encoded, outdated, write_files
 from evt.api.kernel import plan_of
-from evt.backend.bundle import Bundle, bundle_dispatch, bundle_kernel, bundle_types, gencode_flags
-from evt.backend.plan import Plan
+from evt.backend.emit.bundle import (
+    Bundle,
+    bundle_dispatch,
+    bundle_kernel,
+    bundle_types,
+    gencode_flags,
+)
+from evt.backend.plan.planner import Plan
+from evt.build.toolchain import cutlass_include_dir
 from evt.cli.loading import dependencies
 from evt.cli.request import Request
 from evt.ir.errors import ArgumentError
-from evt.runtime.toolchain import cutlass_include_dir
 
 
 def emit(

@@ -4,32 +4,27 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from evt.ir.dims import Dim, Guard, format_shape
 from evt.ir.errors import ShapeError
-from evt.ir.graph import Graph, Parameter
+from evt.ir.graph import Graph
 from evt.ir.sizes import PRODUCT_SIZES
-from evt.ir.spec import Spec
+from evt.ir.spec import Parameter, Spec
 
 Extents = tuple[int, ...]
 
 
-def bind_sizes(
-    graph: Graph, a: Extents, b: Extents, arguments: Sequence[Extents | None]
-) -> dict[str, int]:
-    """The sizes of a call with these shapes. None is an argument that was left out."""
-    sizes = solve_sizes(graph, a, b, arguments)
-    for parameter, shape in zip(_parameters(graph), (a, b, *arguments), strict=True):
+def bind_sizes(graph: Graph, shapes: Sequence[Extents | None]) -> dict[str, int]:
+    """The sizes of a call whose inputs have these shapes. None is an argument that was left out."""
+    sizes = solve_sizes(graph, shapes)
+    for parameter, shape in zip(graph.inputs, shapes, strict=True):
         if shape is not None:
             check_shape(parameter, shape, sizes)
     check_guards(graph.guards, sizes)
     return sizes
 
 
-def solve_sizes(
-    graph: Graph, a: Extents, b: Extents, arguments: Sequence[Extents | None]
-) -> dict[str, int]:
+def solve_sizes(graph: Graph, shapes: Sequence[Extents | None]) -> dict[str, int]:
     """Give each symbol the size of the first axis at which it stands alone. Checks only ranks."""
     sizes: dict[str, int] = {}
-    parameters = _parameters(graph)
-    for parameter, shape in zip(parameters, (a, b, *arguments), strict=True):
+    for parameter, shape in zip(graph.inputs, shapes, strict=True):
         if shape is None:
             continue
         spec = parameter.spec
@@ -41,12 +36,14 @@ def solve_sizes(
                 sizes.setdefault(dim.symbol, size)
 
     # The product's sizes need not stand alone: they may be fixed, or follow from others.
+    a, b, *_ = shapes
+    assert a and b
     batch = next((size for size in (*a[:-2], *b[:-2]) if size != 1), 1)
     for name, size in (("l", batch), ("m", a[-2]), ("n", b[-1]), ("k", a[-1])):
         sizes.setdefault(name, size)
 
     # What remains is named only by axes that broadcast, or by arguments that were left out.
-    for parameter in parameters:
+    for parameter in graph.inputs:
         for dim in parameter.spec.shape:
             sizes.update(dict.fromkeys(dim.symbols.difference(sizes), 1))
     return sizes
@@ -79,10 +76,6 @@ def check_guards(guards: Iterable[Guard], sizes: Mapping[str, int]) -> None:
         problem = f"{guard}{_where(guard.symbols, sizes)}"
         problem = f"{guard.reason} ({problem})" if guard.reason else problem
         raise ShapeError(f"the sizes do not fit: {problem}", guard.location)
-
-
-def _parameters(graph: Graph) -> tuple[Parameter, ...]:
-    return Parameter("a", graph.product.a), Parameter("b", graph.product.b), *graph.arguments
 
 
 def _with_full_rank(spec: Spec, shape: Extents) -> Extents:

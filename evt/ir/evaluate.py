@@ -8,20 +8,17 @@ import numpy as np
 from evt.ir import nodes
 from evt.ir.dims import Shape
 from evt.ir.dtypes import Array, DType, Kind, convert
-from evt.ir.graph import Graph, Parameter, count_uses, walk
+from evt.ir.graph import Graph, count_uses, walk
 from evt.ir.nodes import Node
 from evt.ir.reducers import ARGMAX, Reducer, argmax
+from evt.ir.spec import Parameter
 from evt.ir.views import View
 
 
 def evaluate(
     graph: Graph,
-    a: Array,
-    b: Array,
-    arguments: Sequence[Array | bool | int | float | None],
+    inputs: Sequence[Array | bool | int | float | None],
     sizes: Mapping[str, int],
-    *,
-    offsets: Array | None = None,
     out: Sequence[Array | None] = (),
 ) -> list[Array]:
     """The results of a graph in either form. `out` gives the elements that are not written.
@@ -33,7 +30,7 @@ def evaluate(
     is_traced = any(isinstance(root.action, nodes.Output) for root in graph.roots)
     evaluator = _TensorForm if is_traced else _ElementForm
     with np.errstate(all="ignore"):
-        return evaluator(graph, a, b, arguments, sizes, offsets, out).run()
+        return evaluator(graph, inputs, sizes, out).run()
 
 
 def rows_in_groups(offsets: Array) -> int:
@@ -70,15 +67,13 @@ class _Evaluator:
     def __init__(
         self,
         graph: Graph,
-        a: Array,
-        b: Array,
-        arguments: Sequence[Any],
+        inputs: Sequence[Any],
         sizes: Mapping[str, int],
-        offsets: Array | None,
         out: Sequence[Array | None],
     ) -> None:
         self.graph, self.sizes = graph, sizes
-        self.arguments = list(map(self._argument, graph.arguments, arguments))
+        operands = {x.name: value for x, value in zip(graph.product.operands, inputs, strict=False)}
+        self.arguments = list(map(self._argument, graph.arguments, inputs[len(operands) :]))
         self.results = [
             np.zeros(self.shape(r.spec.shape), r.spec.dtype.numpy) for r in graph.results
         ]
@@ -87,7 +82,8 @@ class _Evaluator:
                 result[...] = initial
 
         # f64 holds every sum of 8-bit products exactly, and multiplies far faster than integers.
-        a, b = a.astype(np.float64), b.astype(np.float64)
+        a, b = operands["a"].astype(np.float64), operands["b"].astype(np.float64)
+        offsets = operands.get("offsets")
         self.groups = np.zeros(a.shape[-2], np.int64)
         self.written_rows = a.shape[-2] if offsets is None else rows_in_groups(offsets)
         if offsets is None:
@@ -190,9 +186,9 @@ class _ElementForm(_Evaluator):
         # Then there are rows, but no l at which to load.
         self.lacks_groups = product.grouped and not product.l.evaluate(self.sizes)
         self.slots: dict[int, Array] = {}
-        # A stage with no points is not launched, so its loads need not be in bounds.
-        stages = self.graph.find(nodes.Stage)
-        self.idle = set(walk(x for x, stage in stages if not self._spread(0, stage.domain).size))
+        # A phase with no points is not launched, so its loads need not be in bounds.
+        phases = self.graph.find(nodes.Phase)
+        self.idle = set(walk(x for x, phase in phases if not self._spread(0, phase.domain).size))
         return super().run()
 
     def visit(self, node: Node, operands: list[Any]) -> Any:
@@ -244,7 +240,7 @@ class _ElementForm(_Evaluator):
                 return known[outputs[0]] if len(outputs) == 1 else [known[x] for x in outputs]
             case nodes.Field(position):
                 return operands[0][position]
-            case nodes.Stage():
+            case nodes.Phase():
                 return None
         return super().visit(node, operands)
 

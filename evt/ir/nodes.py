@@ -217,7 +217,7 @@ class Store(Action):
     view: View
     # This many neighbouring columns hold the same element, and the first of them writes it.
     width: int
-    # The axes of the finishing stage that does the store, or None for the GEMM.
+    # The axes of the finishing phase that does the store, or None for the GEMM.
     domain: str | None
     access: Access | None = None
 
@@ -261,7 +261,7 @@ class Partial(Action):
 
 @dataclass(frozen=True)
 class Finish(Action):
-    """The second half, in a later stage: combines the partial results of a slot."""
+    """The second half, in a later phase: combines the partial results of a slot."""
 
     slot: int
 
@@ -293,10 +293,10 @@ class Field(Action):
 
 
 @dataclass(frozen=True)
-class Stage(Action):
+class Phase(Action):
     """One kernel launch, which runs its operands in order.
 
-    After `form_trees`, every node that is not an operand of its stage has a single user, and is
+    After `form_trees`, every node that is not an operand of its phase has a single user, and is
     part of that user's tree.
     """
 

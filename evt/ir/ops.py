@@ -111,7 +111,7 @@ def _hardswish(x: Array) -> Any:
 
 
 def _call(name: str, arity: int, typing: Typing, numpy: Callable[..., Any], **fields: Any) -> Op:
-    """An op that is the function of its name in `evt/math.hpp`."""
+    """An op that is the function of its name in `evt/ops/math.hpp`."""
     call = f"{name}({', '.join(f'{{{index}}}' for index in range(arity))})"
     fast_cpp = f"evt::fast::{call}" if fields.get("fast_error") else None
     return Op(name, arity, typing, numpy, f"evt::{call}", fast_cpp=fast_cpp, **fields)

@@ -34,7 +34,7 @@ def _lines(graph: Graph, order: Iterable[Node], sigil: str) -> Iterator[str]:
         numbers[node] = f"{sigil}{len(numbers)}"
         operands = ", ".join(numbers[operand] for operand in node.operands)
         line = describe(graph, node) + (f" ({operands})" if operands else "")
-        if not isinstance(node.action, nodes.Stage):
+        if not isinstance(node.action, nodes.Phase):
             line += f" : {node.dtype}{format_shape(node.shape) if node.shape else ''}"
         yield f"{numbers[node]} = {line}" + (f"  # {node.name}" if node.name else "")
         if isinstance(node.action, nodes.Fused):

@@ -16,7 +16,7 @@ class Reducer:
     name: str
     # The meaning, for promoted values (floats as float64), with the reduced axes kept.
     numpy: Callable[[Array, Axes], Any]
-    # The class template in `evt/reducers.hpp`.
+    # The class template in `evt/ops/reducers.hpp`.
     cpp: str
     # The value that changes nothing: a number, or -inf and inf for the type's own extremes.
     identity: float

@@ -65,3 +65,12 @@ class Spec:
             axes[-2:] = axes[:-3:-1]
         default = "" if self.default is None else f" or {self.default!r}".removesuffix(".0")
         return f"{self.dtype}{format_shape(axes)}{'.T' if transposed else ''}{default}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument or a result. `name` is its path as the user would write it: `quant.scale`."""
+
+    name: str
+    spec: Spec
+    by_value: bool = False  # A number on the host, not a tensor.

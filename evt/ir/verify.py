@@ -18,7 +18,7 @@ _ARITY: dict[type[Action], tuple[int, int]] = {
     **dict.fromkeys((nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice), (1, 1)),
     **dict.fromkeys((nodes.Pad, nodes.Gather, nodes.Scatter, nodes.Interleave), (2, 2)),
     **dict.fromkeys((nodes.ReduceGroup, nodes.ReduceAxes, nodes.Partial), (1, 2)),
-    **dict.fromkeys((nodes.Pointwise, nodes.Stack, nodes.Store, nodes.Stage), (1, _ANY)),
+    **dict.fromkeys((nodes.Pointwise, nodes.Stack, nodes.Store, nodes.Phase), (1, _ANY)),
     **dict.fromkeys((nodes.Load, nodes.Fused), (0, _ANY)),
 }
 _SINKS = (nodes.Output, nodes.Store, nodes.Partial)
@@ -51,7 +51,7 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
     if not least <= len(operands) <= most:
         yield f"cannot have {len(operands)} operands"
     for operand in operands:
-        if isinstance(operand.action, _SINKS) and not isinstance(action, nodes.Stage):
+        if isinstance(operand.action, _SINKS) and not isinstance(action, nodes.Phase):
             yield f"uses {operand.action}, which has no value"
         if isinstance(action, _BROADCASTING) and not _broadcasts(graph, operand, node):
             yield "has an operand that does not broadcast to its shape"

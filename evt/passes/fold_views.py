@@ -20,8 +20,8 @@ from evt.ir.reducers import AMAX
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.target import Target
 from evt.ir.views import Bound, View
-from evt.passes.elements import REDUCED_ARGUMENT, Elements, check_size, element
-from evt.passes.pieces import Piece, Placer
+from evt.passes.fold_loads import REDUCED_ARGUMENT, Elements, check_size, element
+from evt.passes.fold_placement import Piece, Placer
 from evt.passes.propagate import cast
 
 _MAX_PIECES = 128
@@ -266,7 +266,7 @@ def _within_product(view: View) -> View:
 
 
 def _finished(piece: Piece) -> Node:
-    """The value, kept in the workspace, so that a larger stage does not redo it at each point."""
+    """The value, kept in the workspace, so that a larger phase does not redo it at each point."""
     dtype = piece.value.dtype
     wide = cast(piece.value, i32 if dtype.kind is Kind.BOOL else dtype.wide)
     return cast(element(wide, nodes.ReduceAxes(AMAX, "", piece.domain), wide), dtype)

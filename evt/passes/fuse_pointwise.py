@@ -1,4 +1,4 @@
-"""Gathers pointwise math into as few functors as possible, usually one for each stage.
+"""Gathers pointwise math into as few functors as possible, usually one for each phase.
 
 Whatever is shared inside a functor is a local variable, so the visitor stays small however tangled
 the math is. Only a node that looks beyond its own element, such as a `Pick`, starts another.
@@ -15,15 +15,15 @@ _MATH = (nodes.Pointwise, nodes.Cast, nodes.Constant)
 
 
 def fuse_pointwise(graph: Graph, target: Target) -> Graph:
-    return graph.with_roots(map(_fuse_stage, graph.roots))
+    return graph.with_roots(map(_fuse_phase, graph.roots))
 
 
 def is_fused(graph: Graph) -> bool:
     return not any(isinstance(node.action, _MATH) for node in graph.nodes)
 
 
-def _fuse_stage(stage: Node) -> Node:
-    order = list(walk([stage]))
+def _fuse_phase(phase: Node) -> Node:
+    order = list(walk([phase]))
     # The most nodes other than math on a path to the end. Math of equal depth cannot have such a
     # node in its midst, so it can run as one.
     depth: dict[Node, int] = defaultdict(int)
@@ -52,7 +52,7 @@ def _fuse_stage(stage: Node) -> Node:
                 replaced[node] = node.with_operands(tuple(replaced[x] for x in node.operands))
         if outputs := [node for node in math if node in needed_outside]:
             replaced |= _functor(outputs, set(math), replaced)
-    return replaced[stage]
+    return replaced[phase]
 
 
 def _functor(outputs: list[Node], math: set[Node], replaced: dict[Node, Node]) -> dict[Node, Node]:

@@ -9,7 +9,7 @@ from evt.passes.manager import Pass
 from evt.passes.propagate import is_promoted, propagate
 from evt.passes.select_nodes import is_selected, select_nodes
 from evt.passes.simplify import simplify
-from evt.passes.split_stages import is_staged, split_stages
+from evt.passes.split_phases import has_phases, split_phases
 
 _PASSES = (
     Pass("propagate", propagate, ensures=(is_promoted,)),
@@ -22,12 +22,12 @@ _PASSES = (
     ),
     Pass("simplify", simplify, after=("fold_views",)),
     Pass("form_fma", form_fma, after=("simplify",)),
-    Pass("split_stages", split_stages, after=("form_fma",), ensures=(is_staged,)),
+    Pass("split_stages", split_phases, after=("form_fma",), ensures=(has_phases,)),
     Pass(
         "fuse_pointwise",
         fuse_pointwise,
         after=("split_stages",),
-        requires=(is_promoted, is_staged),
+        requires=(is_promoted, has_phases),
         ensures=(is_fused,),
     ),
     Pass("select_nodes", select_nodes, after=("fuse_pointwise",), ensures=(is_selected,)),

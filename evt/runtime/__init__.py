@@ -1,1 +1,1 @@
-"""From C++ to a launch: the toolchain, the cache and the frameworks."""
+"""Launches a built kernel on a framework's arrays."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from evt.frontend.tensors import dense_strides
+from evt.frontend.arguments.tensors import dense_strides
 from evt.ir.binding import Extents
 from evt.ir.dims import ONE
 from evt.ir.dtypes import DType

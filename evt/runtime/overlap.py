@@ -26,8 +26,8 @@ class Aliasing(NamedTuple):
 
 
 class _Use(NamedTuple):
-    stage: int
-    position: int  # In the stage's order of execution.
+    phase: int
+    position: int  # In the phase's order of execution.
     is_indexed: bool  # Whether data decides its address.
     action: Load | Store
 
@@ -35,13 +35,13 @@ class _Use(NamedTuple):
 def find_aliasing(graph: Graph) -> Aliasing:
     loads: defaultdict[int, list[_Use]] = defaultdict(list)
     stores: defaultdict[int, list[_Use]] = defaultdict(list)
-    for stage, root in enumerate(graph.roots):
+    for phase, root in enumerate(graph.roots):
         for position, node in enumerate(walk([root])):
             match node.action:
                 case Load(argument=argument) as load:
-                    loads[argument].append(_Use(stage, position, bool(node.operands), load))
+                    loads[argument].append(_Use(phase, position, bool(node.operands), load))
                 case Store(result=result) as store:
-                    stores[result].append(_Use(stage, position, len(node.operands) > 1, store))
+                    stores[result].append(_Use(phase, position, len(node.operands) > 1, store))
     in_place = (
         (result, argument)
         for result, writes in stores.items()
@@ -56,7 +56,7 @@ def _reads_first(read: _Use, write: _Use) -> bool:
     load, store = read.action, write.action
     assert isinstance(store, Store)
     return (
-        read.stage == write.stage
+        read.phase == write.phase
         and load.view == store.view
         and store.width == 1
         and not (read.is_indexed or write.is_indexed)

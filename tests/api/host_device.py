@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 from evt.api import stages
-from evt.frontend import frameworks
-from evt.frontend.tensors import Tensor
+from evt.build.nvcc_log import Usage
+from evt.frontend.arguments import frameworks
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import extents
 from evt.ir.evaluate import evaluate, rows_in_groups
 from evt.runtime import driver
-from evt.runtime.nvcc_log import Usage
 
 STREAM = 0x5EED
 WORKSPACE_SIZE = 1024
@@ -59,22 +59,15 @@ class HostLauncher:
         sizes = {"l": 1} | {name: getattr(struct, name) for name in interface.sizes}
         results = [_read(struct, port, sizes) for port in interface.results]
         self.device.launches.append(Launch(workspace, workspace_size, stream))
-        values = evaluate(
-            self.plan.graph,
-            _read(struct, interface.a, sizes),
-            _read(struct, interface.b, sizes),
-            [_read(struct, port, sizes) for port in interface.arguments],
-            sizes,
-            offsets=interface.offsets and _read(struct, interface.offsets, sizes),
-            out=results,
-        )
+        inputs = [_read(struct, port, sizes) for port in interface.operands + interface.arguments]
+        values = evaluate(self.plan.graph, inputs, sizes, results)
         for result, value in zip(results, values, strict=True):
             result[...] = value
         return self.device.status
 
     def clear_tail(self, packed, address, rows, row_bytes, stream):
         struct = self.struct.from_buffer_copy(packed)
-        kept = rows_in_groups(_read(struct, self.interface.offsets, {"l": struct.l}))
+        kept = rows_in_groups(_read(struct, self.interface.operands[2], {"l": struct.l}))
         if kept < rows:
             ctypes.memset(address + kept * row_bytes, 0, (rows - kept) * row_bytes)
         return self.device.status

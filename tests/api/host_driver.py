@@ -6,7 +6,8 @@ from itertools import count
 
 import numpy as np
 
-from evt.runtime import driver, trial
+from evt.runtime import driver
+from evt.tuning import trial
 from tests.api.host_device import HostLauncher
 
 
@@ -82,5 +83,5 @@ def install(monkeypatch):
     monkeypatch.setattr(HostLauncher, "launch", launch)
     monkeypatch.setattr(driver, "call", fake.call)
     monkeypatch.setattr(driver, "on_device", lambda _: nullcontext())
-    monkeypatch.setattr("evt.api.tuning.describe_card", trial.describe_card.__wrapped__)
+    monkeypatch.setattr("evt.tuning.autotune.describe_card", trial.describe_card.__wrapped__)
     return fake

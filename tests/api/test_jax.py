@@ -8,7 +8,7 @@ import pytest
 import evt
 from evt.api import stages
 from evt.backend.resources import library_dir
-from evt.runtime.build import build_library
+from evt.build.library import build_library
 from evt.runtime.launcher import Launcher
 from tests.api.host_device import HostLauncher
 

@@ -126,7 +126,7 @@ def test_saving_again_touches_only_what_changed(tmp_path):
     assert (
         source.read_text() == kernel.source and (folder / "linear.h").read_text() == kernel.header
     )
-    assert {path.parent.name for path in files} == {"folder", "evt"}
+    assert {path.name for path in folder.iterdir()} == {"evt", "linear.cu", "linear.h"}
     source.write_text("edited")
     for path in files:
         os.utime(path, (0, 0))

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "evt/shares.hpp"
+#include "evt/sm90/stream_k_split.hpp"
 
 char const* fault_of(evt::Shares const& shares, unsigned tiles) {
   std::map<int, evt::Piece> handed_over;  // By cluster.

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "evt/sm100_gemm.hpp"
+#include "evt/sm100/gemm.hpp"
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t, void*,
                                 cuuint64_t const*, cuuint64_t const*, cuuint32_t const*,

@@ -8,7 +8,7 @@ import pytest
 
 import evt
 from evt.api.kernel import plan_of, program_of
-from evt.backend.bundle import bundle_dispatch
+from evt.backend.emit.bundle import bundle_dispatch
 
 A, B = evt.spec("bf16[m,k]"), evt.spec("bf16[n,k].T")
 PROGRAM = r"""

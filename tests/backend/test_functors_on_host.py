@@ -114,7 +114,7 @@ def compiled(tmp_path_factory):
     """By function, each of its functors as a graph and as a C function."""
     if not shutil.which("g++"):
         pytest.skip("needs g++")
-    parts, found = ['#include <errno.h>\n#include "evt/math.hpp"'], {}
+    parts, found = ['#include <errno.h>\n#include "evt/ops/math.hpp"'], {}
     for name, kernel in kernels():
         structs = re.findall(r"^struct Math\d* \{.*?^\};", kernel.source, re.DOTALL | re.MULTILINE)
         functors = [action for _, action in graph_of(kernel).find(nodes.Fused)]

@@ -1,4 +1,4 @@
-"""`evt/tile_order.hpp` and `evt/shares.hpp` on the host, with undefined behaviour made fatal."""
+"""The order of tiles and stream-K's split, on the host, with undefined behaviour made fatal."""
 
 import subprocess
 from pathlib import Path
@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from evt.backend.families.sm90_model import count_sharers
 from evt.backend.resources import library_dir
-from evt.runtime import toolchain
+from evt.backend.sm90.cost_model import count_sharers
+from evt.build import toolchain
 
 pytestmark = pytest.mark.nvcc
 

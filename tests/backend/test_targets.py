@@ -6,10 +6,10 @@ import pytest
 
 import evt
 from evt.api.kernel import plan_of
-from evt.backend.bundle import gencode_flags
+from evt.backend.emit.bundle import gencode_flags
 from evt.backend.targets import get_target, target_for_capability
+from evt.build.toolchain import find_nvcc
 from evt.ir.errors import FusionError, TargetError
-from evt.runtime.toolchain import find_nvcc
 from tests.passes.lowering import accesses, lower
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from evt.backend.resources import library_dir
-from evt.runtime import toolchain
+from evt.build import toolchain
 
 
 @pytest.mark.kernels

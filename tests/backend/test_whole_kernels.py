@@ -7,7 +7,7 @@ import pytest
 
 import evt
 from evt.backend.families import FAMILIES
-from evt.runtime.nvcc_log import LOG
+from evt.build.nvcc_log import LOG
 from tests.cases import CASES
 from tests.cases.views import rotate, swiglu
 from tests.passes.lowering import graph_of, lower

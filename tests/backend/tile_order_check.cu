@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "evt/tile_order.hpp"
+#include "evt/sm90/tile_order.hpp"
 
 template <int kDown, int kAcross, bool kTurns>
 char const* fault_of(int rows, int columns, evt::Panels panels) {

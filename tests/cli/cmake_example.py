@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from evt.runtime.toolchain import find_nvcc
+from evt.build.toolchain import find_nvcc
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples" / "cmake"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evt.runtime.toolchain import find_nvcc
+from evt.build.toolchain import find_nvcc
 from tests.cli.words import BIASED
 
 PROGRAM = r"""

@@ -17,7 +17,7 @@ def test_it_writes_what_save_writes(run):
     run("emit", *BIASED, "-o", "deep/down")
     function("biased").lower(A, B, evt.spec("bf16[n]")).save("saved")
     assert contents("deep/down") == contents("saved")
-    assert {"biased.cu", "biased.h", "evt/launch.hpp"} <= contents("saved").keys()
+    assert {"biased.cu", "biased.h", "evt/core/launch.hpp"} <= contents("saved").keys()
 
 
 def test_python_m_runs_the_command(run):

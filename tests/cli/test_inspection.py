@@ -5,10 +5,11 @@ from xml.etree import ElementTree
 import pytest
 
 import evt
-from evt.backend.draw import find_graphviz
+from evt.backend.emit.draw import find_graphviz
+from evt.build import cache
 from evt.ir.errors import LaunchError
 from evt.passes.pipeline import default_passes
-from evt.runtime import cache, driver
+from evt.runtime import driver
 from tests.cli.words import BIASED, OPERANDS, A, B, function
 
 needs_graphviz = pytest.mark.skipif(find_graphviz() is None, reason="needs Graphviz")

@@ -5,16 +5,15 @@ import inspect
 import numpy as np
 import pytest
 
-from evt.frontend.specs import spec
-from evt.frontend.symbols import Operand
-from evt.frontend.trace import trace
+from evt.frontend.arguments.specs import spec
+from evt.frontend.trace.symbols import Operand
+from evt.frontend.trace.tracer import trace
 from evt.ir.binding import bind_sizes
 from evt.ir.dims import as_shape
 from evt.ir.dtypes import as_dtype, f32
 from evt.ir.errors import Error
 from evt.ir.evaluate import evaluate
-from evt.ir.graph import Parameter
-from evt.ir.spec import Spec
+from evt.ir.spec import Parameter, Spec
 from evt.ir.verify import verify
 
 
@@ -61,8 +60,8 @@ def symbolic(function, *arguments, **options):
 
 
 def run(graph, *arguments, a=A, b=B, **options):
-    sizes = bind_sizes(graph, a.shape, b.shape, [np.shape(each) for each in arguments])
-    return evaluate(graph, a, b, arguments, sizes, **options)
+    sizes = bind_sizes(graph, list(map(np.shape, (a, b, *arguments))))
+    return evaluate(graph, (a, b, *arguments), sizes, **options)
 
 
 def assert_matches(results, expected):

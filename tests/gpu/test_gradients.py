@@ -7,7 +7,7 @@ import pytest
 
 import evt
 from evt.api import stages
-from tests.gradients.compare import as_tuple, compare, normal, quarters, torch
+from tests.autodiff.compare import as_tuple, compare, normal, quarters, torch
 
 F = torch.nn.functional
 pytestmark = pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""`evt/math.hpp` on the GPU. Run with `-s` to see each function's worst error."""
+"""`evt/ops/math.hpp` on the GPU. Run with `-s` to see each function's worst error."""
 
 import ctypes
 

@@ -8,7 +8,7 @@ import pytest
 import evt
 from evt.api import stages
 from evt.api.kernel import program_of
-from evt.runtime.build import build
+from evt.build.library import build
 from tests.passes.lowering import lower
 
 pytestmark = pytest.mark.gpu

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from evt.runtime import toolchain
-from evt.runtime.build import build_library
+from evt.build import toolchain
+from evt.build.library import build_library
 from tests.cases import on_targets
 from tests.cases.case import Case
 

@@ -3,8 +3,7 @@ import json
 import pytest
 
 import evt
-from evt.api import tuning
-from evt.runtime import records
+from evt.tuning import autotune, records
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -16,7 +15,7 @@ def block(acc, residual):
 
 
 def test_tuning_in_place_and_then_from_the_record(monkeypatch, tmp_path):
-    monkeypatch.setattr(tuning, "MAX_CANDIDATES", 3)
+    monkeypatch.setattr(autotune, "MAX_CANDIDATES", 3)
     monkeypatch.setattr(records, "cache_dir", lambda: tmp_path)
     torch.manual_seed(0)
     # Small whole numbers, so that every result is exact.

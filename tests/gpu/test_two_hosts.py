@@ -8,8 +8,8 @@ import pytest
 
 from evt.api import stages
 from evt.api.kernel import plan_of, program_of
-from evt.backend.bundle import bundle_types
-from evt.runtime.build import build
+from evt.backend.emit.bundle import bundle_types
+from evt.build.library import build
 from tests.cases import CASES
 from tests.gpu.device import check_on_device
 

@@ -13,7 +13,7 @@ from evt.ir import dtypes
 from evt.ir.dtypes import DType, Kind, boolean, convert, f32, i32, i64
 from evt.ir.ops import OPS, UNDERFLOW, Bound, Typing
 
-HEADER = Path(__file__).parents[2] / "cutlass_library" / "evt" / "math.hpp"
+HEADER = Path(__file__).parents[2] / "cutlass_library" / "evt" / "ops" / "math.hpp"
 CPP_TYPES = {boolean: "bool", i32: "int32_t", i64: "int64_t", f32: "float"}
 
 # NumPy itself gives either zero for the maximum of 0.0 and -0.0.
@@ -68,7 +68,7 @@ CASES = [
 ]
 
 PROLOGUE = """
-#include "evt/math.hpp"
+#include "evt/ops/math.hpp"
 
 template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
@@ -119,11 +119,11 @@ def source():
 
 
 def build_for_device(virtual, real):
-    from evt.runtime.build import build_library
+    from evt.build.library import build_library
 
     return build_library(
         "math_cases",
-        {"cases.cu": source(), "evt/math.hpp": HEADER.read_text()},
+        {"cases.cu": source(), "evt/ops/math.hpp": HEADER.read_text()},
         ["-fmad=false", f"-gencode=arch=compute_{virtual},code=sm_{real}", "cases.cu"],
         include_dirs={},
         message="building the op table",

@@ -1,4 +1,4 @@
-"""`evt/math.hpp` under a host compiler, with undefined behaviour made fatal."""
+"""`evt/ops/math.hpp` under a host compiler, with undefined behaviour made fatal."""
 
 import ctypes
 import shutil
@@ -17,7 +17,7 @@ def library(tmp_path_factory):
     (folder / "cases.cpp").write_text(harness.source())
     flags = "-std=c++17 -O1 -ffp-contract=off -shared -fPIC -Wall -Wno-bool-compare -Werror"
     checks = "-fsanitize=undefined,float-cast-overflow -fsanitize-undefined-trap-on-error"
-    command = ["g++", *flags.split(), *checks.split(), f"-I{harness.HEADER.parents[1]}"]
+    command = ["g++", *flags.split(), *checks.split(), f"-I{harness.HEADER.parents[2]}"]
     subprocess.run([*command, "cases.cpp", "-o", "cases.so"], cwd=folder, check=True)
     return ctypes.CDLL(str(folder / "cases.so"))
 

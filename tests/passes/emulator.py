@@ -45,9 +45,9 @@ def evaluate_c(text, variables, sizes):
 
 
 def emulate(graph, a, b, arguments, subtile_rows=64):
-    sizes = bind_sizes(graph, a.shape, b.shape, [np.shape(x) for x in arguments])
+    sizes = bind_sizes(graph, list(map(np.shape, (a, b, *arguments))))
     with np.errstate(all="ignore"):
-        emulator = _Emulator(graph, a, b, arguments, sizes, None, ())
+        emulator = _Emulator(graph, (a, b, *arguments), sizes, ())
         emulator.subtile_rows = subtile_rows
         return emulator.run()
 

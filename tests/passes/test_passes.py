@@ -59,7 +59,7 @@ def test_form_fma_keeps_a_product_that_is_shared():
     assert "fma" not in after("form_fma", lambda acc, x: (acc * x + x, acc * x), 0.5)
 
 
-def test_split_stages_gives_each_round_of_reductions_a_launch():
+def test_split_phases_gives_each_round_of_reductions_a_launch():
     def shares(acc):
         sums = acc.sum(-1)
         return sums / sums.sum(), acc.amax(0)

@@ -7,12 +7,13 @@ import pytest
 
 import evt
 from evt.backend.interface import make_interface
+from evt.build.library import build_library
 from evt.ir.dims import as_shape
 from evt.ir.errors import ArgumentError, LaunchError, TargetError
-from evt.ir.graph import Graph, Parameter, Product
-from evt.ir.spec import Spec
+from evt.ir.graph import Graph
+from evt.ir.product import Product
+from evt.ir.spec import Parameter, Spec
 from evt.runtime import driver
-from evt.runtime.build import build_library
 from evt.runtime.launch import Launch, Result
 from evt.runtime.launcher import Launcher
 from evt.runtime.layout import Layout

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from evt.frontend.tensors import Tensor
+from evt.frontend.arguments.tensors import Tensor
 from evt.runtime.launch import Launch
 
 # A tensor, a number, or None for a tensor that is left out.

@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from evt.frontend.tensors import Tensor
+from evt.frontend.arguments.tensors import Tensor
 from evt.runtime.frameworks import Input, operands_of
 from evt.runtime.launch import Launch
 from evt.runtime.zeros import Zeros

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from evt.frontend.adapters import adapt
-from evt.frontend.tensors import Tensor
+from evt.frontend.arguments.adapters import adapt
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.errors import ArgumentError
 from evt.runtime import driver
 from evt.runtime.frameworks import Input, array_of, operands_of

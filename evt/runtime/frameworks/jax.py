@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from evt.backend.resources import library_dir
-from evt.frontend.tensors import Tensor
+from evt.build.library import build_library
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.errors import ArgumentError
-from evt.runtime.build import build_library
 from evt.runtime.frameworks import Input
 from evt.runtime.launch import Launch
 from evt.runtime.layout import Layout

@@ -8,7 +8,7 @@ import torch
 from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
 
-from evt.frontend.tensors import Tensor
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir.dtypes import DTYPES
 from evt.runtime.frameworks import Input, array_of, operands_of
 from evt.runtime.launch import Launch, Result

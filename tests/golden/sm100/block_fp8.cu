@@ -6,10 +6,10 @@
 //       return (blocks * (1 / scale)).to(evt.e4m3).flatten(-2), scale.squeeze(-1)
 #include "block_fp8.h"
 
-#include "evt/direct.hpp"
-#include "evt/reduce.hpp"
-#include "evt/sizes.hpp"
-#include "evt/sm100_gemm.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/ops/direct.hpp"
+#include "evt/ops/reduce.hpp"
+#include "evt/sm100/gemm.hpp"
 
 namespace block_fp8_kernel {
 
@@ -52,7 +52,7 @@ struct Out1View {
   }
 };
 
-// The tiles that the collective epilogue loads and stores by itself.
+// The tiles that the tree's host, the epilogue around it, loads and stores by itself.
 using ElementC = void;
 using StrideC = evt::sm90::RowMajor;
 using ElementD = cutlass::float_e4m3_t;
@@ -72,7 +72,7 @@ struct Epilogue {
   template <class Op>
   using Node = evt::sm90::Node<Tiling, Op>;
 
-  using Accumulator = fusion::Sm90AccFetch;
+  using Accumulator = typename Tiling::Sm90AccFetch;
   using Compute = Node<evt::Compute<Math>>;
   using GroupAmax = Node<evt::ReduceGroup<evt::Amax<float>, /*kWidth=*/128>>;
   using Compute2 = Node<evt::Compute<Math2>>;
@@ -87,7 +87,7 @@ struct Epilogue {
       /*5*/ evt::Step<StoreOut0, evt::From<3, &Math2::Outputs::value>>>;
   using Callbacks = Tree;
 
-  // `Result` is the `Arguments` of the collective epilogue.
+  // `Result` is the `Arguments` of the tree's host.
   template <class Result>
   static Result arguments(Arguments const& args, [[maybe_unused]] Scratch const& scratch) {
     [[maybe_unused]] Sizes const sizes{{int(args.m), int(args.n)}, args.m, args.n, args.k};

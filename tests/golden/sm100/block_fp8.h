@@ -8,6 +8,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -33,6 +34,13 @@ typedef struct block_fp8_arguments {
   void* out_1;
   int64_t out_1_stride_m;
 } block_fp8_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline block_fp8_arguments block_fp8_defaults(void) {
+  block_fp8_arguments args;
+  memset(&args, 0, sizeof args);
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void block_fp8_dense_strides(block_fp8_arguments* args);

@@ -6,8 +6,8 @@
 //       return evt.gelu(pre, approximate="tanh")
 #include "linear_gelu.h"
 
-#include "evt/sizes.hpp"
-#include "evt/sm100_gemm.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/sm100/gemm.hpp"
 
 namespace linear_gelu_kernel {
 
@@ -27,7 +27,7 @@ struct Sizes : evt::Extent {
   int64_t m, n, k;
 };
 
-// The tiles that the collective epilogue loads and stores by itself.
+// The tiles that the tree's host, the epilogue around it, loads and stores by itself.
 using ElementC = void;
 using StrideC = evt::sm90::RowMajor;
 using ElementD = cutlass::bfloat16_t;
@@ -47,7 +47,7 @@ struct Epilogue {
   template <class Op>
   using Node = evt::sm90::Node<Tiling, Op>;
 
-  using Accumulator = fusion::Sm90AccFetch;
+  using Accumulator = typename Tiling::Sm90AccFetch;
   using LoadBias = fusion::Sm90RowBroadcast</*Stages=*/0, TileShape, cutlass::bfloat16_t, float,
       cute::Stride<_0, _1, int64_t>, /*Alignment=*/1, /*EnableNullptr=*/false>;
   using Compute = Node<evt::Compute<Math>>;
@@ -55,7 +55,7 @@ struct Epilogue {
   using Tree = fusion::Sm90EVT<StoreOut, fusion::Sm90EVT<Compute, Accumulator, LoadBias>>;
   using Callbacks = Tree;
 
-  // `Result` is the `Arguments` of the collective epilogue.
+  // `Result` is the `Arguments` of the tree's host.
   template <class Result>
   static Result arguments(Arguments const& args, [[maybe_unused]] Scratch const& scratch) {
     [[maybe_unused]] Sizes const sizes{{int(args.m), int(args.n)}, args.m, args.n, args.k};

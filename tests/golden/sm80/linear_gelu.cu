@@ -6,8 +6,8 @@
 //       return evt.gelu(pre, approximate="tanh")
 #include "linear_gelu.h"
 
-#include "evt/sizes.hpp"
-#include "evt/sm80_gemm.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/sm80/gemm.hpp"
 
 namespace linear_gelu_kernel {
 

@@ -8,6 +8,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,6 +33,13 @@ typedef struct linear_gelu_arguments {
   void* out;
   int64_t out_stride_m;
 } linear_gelu_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline linear_gelu_arguments linear_gelu_defaults(void) {
+  linear_gelu_arguments args;
+  memset(&args, 0, sizeof args);
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void linear_gelu_dense_strides(linear_gelu_arguments* args);

@@ -5,9 +5,9 @@
 //       return swiglu(pre), pre
 #include "swiglu_and_pre.h"
 
-#include "evt/direct.hpp"
-#include "evt/sizes.hpp"
-#include "evt/sm80_gemm.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/ops/direct.hpp"
+#include "evt/sm80/gemm.hpp"
 
 namespace swiglu_and_pre_kernel {
 

@@ -7,6 +7,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -35,6 +36,13 @@ typedef struct swiglu_and_pre_arguments {
   void* pre;
   int64_t pre_stride_m;
 } swiglu_and_pre_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline swiglu_and_pre_arguments swiglu_and_pre_defaults(void) {
+  swiglu_and_pre_arguments args;
+  memset(&args, 0, sizeof args);
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void swiglu_and_pre_dense_strides(swiglu_and_pre_arguments* args);

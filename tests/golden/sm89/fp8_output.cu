@@ -5,10 +5,10 @@
 //       return (y * scale_d).to(evt.e4m3), y.abs().amax(), (acc * 4).to(evt.i8), acc > 0
 #include "fp8_output.h"
 
-#include "evt/direct.hpp"
-#include "evt/finish.hpp"
-#include "evt/sizes.hpp"
-#include "evt/sm80_gemm.hpp"
+#include "evt/core/finish.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/ops/direct.hpp"
+#include "evt/sm80/gemm.hpp"
 
 namespace fp8_output_kernel {
 
@@ -57,8 +57,8 @@ struct Epilogue {
 
   static Scratch carve(Arguments const& args, evt::Arena& arena) {
     return {
-        evt::Partials<evt::Amax<float>>::carve(arena, 1, evt::bands<Tiling>(args.m),
-            evt::tiles<Tiling>(args.n)),
+        evt::Partials<evt::Amax<float>>::carve(arena, 1, evt::row_bands<Tiling>(args.m),
+            evt::column_bands<Tiling>(args.n)),
     };
   }
 

@@ -7,6 +7,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -52,6 +53,13 @@ typedef struct fp8_output_arguments {
   void* out_3;
   int64_t out_3_stride_m;
 } fp8_output_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline fp8_output_arguments fp8_output_defaults(void) {
+  fp8_output_arguments args;
+  memset(&args, 0, sizeof args);
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void fp8_output_dense_strides(fp8_output_arguments* args);

@@ -12,17 +12,16 @@
 //       }
 #include "every_node.h"
 
-#include "evt/direct.hpp"
-#include "evt/finish.hpp"
-#include "evt/sizes.hpp"
-#include "evt/sm90_gemm.hpp"
-#include "evt/sm90_vector.hpp"
+#include "evt/core/finish.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/ops/direct.hpp"
+#include "evt/sm90/box.hpp"
+#include "evt/sm90/gemm.hpp"
+#include "evt/sm90/vector.hpp"
 
 namespace every_node_kernel {
 
-namespace fusion = cutlass::epilogue::fusion;
-using cute::_0;
-using cute::_1;
+namespace sm90 = evt::sm90;
 using Arguments = every_node_arguments;
 
 struct Math {
@@ -42,6 +41,30 @@ struct Math {
 
 struct Sizes : evt::Extent {
   int64_t m, n, k, l;
+};
+
+// scale[]
+struct ScaleView {
+  using Sizes = every_node_kernel::Sizes;
+  static constexpr int kRank = 1, kUnitAxis = -1;
+  static constexpr bool kIsOptional = false;
+
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
+    return {{0}, true};
+  }
+};
+
+// per_batch[l, 0, 0]
+struct PerBatchView {
+  using Sizes = every_node_kernel::Sizes;
+  static constexpr int kRank = 1, kUnitAxis = 0;
+  static constexpr bool kIsOptional = false;
+
+  EVT_FUNCTION static evt::Place<kRank> at([[maybe_unused]] Sizes const& size,
+      [[maybe_unused]] int l, [[maybe_unused]] int m, [[maybe_unused]] int n) {
+    return {{l}, true};
+  }
 };
 
 // row[l, 0, n]
@@ -104,11 +127,9 @@ struct TotalsView {
   }
 };
 
-// The tiles that the collective epilogue loads and stores by itself.
+// The tiles that the tree's host, the epilogue around it, loads and stores by itself.
 using ElementC = cutlass::half_t;
-using StrideC = evt::sm90::RowMajor;
 using ElementD = cutlass::half_t;
-using StrideD = evt::sm90::RowMajor;
 
 template <class Tiling>
 struct Epilogue {
@@ -121,28 +142,32 @@ struct Epilogue {
 
   static Scratch carve(Arguments const& args, evt::Arena& arena) {
     return {
-        evt::Partials<evt::Sum<float>>::carve(arena, args.l, args.m, evt::tiles<Tiling>(args.n)),
-        evt::Partials<evt::Amax<float>>::carve(arena, args.l, evt::bands<Tiling>(args.m), args.n),
-        evt::Partials<evt::Sum<float>>::carve(arena, args.l, evt::bands<Tiling>(args.m),
-            evt::tiles<Tiling>(args.n)),
+        evt::Partials<evt::Sum<float>>::carve(arena, args.l, args.m,
+            evt::column_bands<Tiling>(args.n)),
+        evt::Partials<evt::Amax<float>>::carve(arena, args.l, evt::row_bands<Tiling>(args.m),
+            args.n),
+        evt::Partials<evt::Sum<float>>::carve(arena, args.l, evt::row_bands<Tiling>(args.m),
+            evt::column_bands<Tiling>(args.n)),
     };
   }
 
-  using TileShape = typename Tiling::TileShape;
+  // Under CUTLASS's collective epilogue this is CUTLASS's own tree, and in evt's kernel its twin.
+  template <class Root, class... Inputs>
+  using Sm90EVT = typename Tiling::template Sm90EVT<Root, Inputs...>;
   template <class Op>
   using Node = evt::sm90::Node<Tiling, Op>;
 
-  using ScalarAlpha = fusion::Sm90ScalarBroadcast<float>;
-  using Accumulator = fusion::Sm90AccFetch;
-  using LoadScale = fusion::Sm90ScalarBroadcast<float, cute::Stride<_0, _0, _0>>;
-  using LoadPerBatch = fusion::Sm90ScalarBroadcast<cutlass::half_t, cute::Stride<_0, _0, _1>>;
-  using LoadC = fusion::Sm90SrcFetch<ElementC>;
+  using ScalarAlpha = Node<evt::Value<float>>;
+  using Accumulator = typename Tiling::Sm90AccFetch;
+  using LoadScale = evt::sm90::Vector<Tiling, float, ScaleView, /*kAxis=*/'l'>;
+  using LoadPerBatch = evt::sm90::Vector<Tiling, cutlass::half_t, PerBatchView, /*kAxis=*/'l'>;
+  using LoadC = typename Tiling::template Sm90SrcFetch<ElementC>;
   using LoadRow = evt::sm90::Vector<Tiling, cutlass::half_t, RowView, /*kAxis=*/'n'>;
-  using LoadOther = evt::sm90::AuxLoad<Tiling, float, evt::sm90::RowMajor>;
+  using LoadOther = evt::sm90::TileLoad<Tiling, float, /*kContiguous=*/'n'>;
   using LoadColumn = evt::sm90::Vector<Tiling, float, ColumnView, /*kAxis=*/'m'>;
-  using ScalarCount = fusion::Sm90ScalarBroadcast<float>;
+  using ScalarCount = Node<evt::Value<float>>;
   using Compute = Node<evt::Compute<Math>>;
-  using StoreScaled = evt::sm90::AuxStore<Tiling, float, evt::sm90::RowMajor>;
+  using StoreScaled = evt::sm90::TileStore<Tiling, float, /*kContiguous=*/'n'>;
   using ReduceSum = Node<evt::Partial<evt::Sum<float>, Sizes, /*kOverRows=*/false,
       /*kOverColumns=*/true>>;
   using ReduceAmax = Node<evt::Partial<evt::Amax<float>, Sizes, /*kOverRows=*/true,
@@ -151,8 +176,8 @@ struct Epilogue {
       /*kOverColumns=*/true>>;
   using StoreD = Node<evt::Convert<ElementD>>;
   using Tree = evt::sm90::Dag<
-      /*0*/ evt::Step<fusion::Sm90EVT<Compute, ScalarAlpha, Accumulator, LoadScale, LoadPerBatch,
-          LoadC, LoadRow, LoadOther, LoadColumn, ScalarCount>>,
+      /*0*/ evt::Step<Sm90EVT<Compute, ScalarAlpha, Accumulator, LoadScale, LoadPerBatch, LoadC,
+          LoadRow, LoadOther, LoadColumn, ScalarCount>>,
       /*1*/ evt::Step<StoreScaled, evt::From<0, &Math::Outputs::scaled>>,
       /*2*/ evt::Step<ReduceSum, evt::From<0, &Math::Outputs::mixed>>,
       /*3*/ evt::Step<ReduceAmax, evt::From<0, &Math::Outputs::scaled>>,
@@ -160,27 +185,28 @@ struct Epilogue {
       /*5*/ evt::Step<StoreD, evt::From<0, &Math::Outputs::mixed>>>;
   using Callbacks = Tree;
 
-  // `Result` is the `Arguments` of the collective epilogue.
+  // `Result` is the `Arguments` of the tree's host.
   template <class Result>
   static Result arguments(Arguments const& args, [[maybe_unused]] Scratch const& scratch) {
     [[maybe_unused]] Sizes const sizes{{int(args.m), int(args.n)}, args.m, args.n, args.k, args.l};
     typename Tree::Arguments const tree = {
       {
-        /*ScalarAlpha*/ {{args.alpha}, {}, {}},
+        /*ScalarAlpha*/ {args.alpha},
         /*Accumulator*/ {},
-        /*LoadScale*/ {{}, {static_cast<float const*>(args.scale)}, {}},
-        /*LoadPerBatch*/ {{}, {static_cast<cutlass::half_t const*>(args.per_batch)}, {}},
+        /*LoadScale*/ {{static_cast<float const*>(args.scale), {0}, sizes}, {}},
+        /*LoadPerBatch*/ {{static_cast<cutlass::half_t const*>(args.per_batch), {1}, sizes}, {}},
         /*LoadC*/ {},
         /*LoadRow*/ {{static_cast<cutlass::half_t const*>(args.row), {args.row_stride_l, 1}, sizes},
             {}},
-        /*LoadOther*/ {static_cast<float const*>(args.other), {}, {args.other_stride_m, {}, 0}},
+        /*LoadOther*/ {{static_cast<float const*>(args.other), {0, args.other_stride_m, 1}, sizes},
+            {args.l, args.m, args.n}},
         /*LoadColumn*/ {{static_cast<float const*>(args.column), {args.column_stride_l, 1}, sizes},
             {}},
-        /*ScalarCount*/ {{args.count}, {}, {}},
+        /*ScalarCount*/ {args.count},
         /*Compute*/ {},
       },
-      /*StoreScaled*/ {static_cast<float*>(args.scaled), {args.scaled_stride_m, {},
-          args.scaled_stride_l}},
+      /*StoreScaled*/ {{static_cast<float*>(args.scaled), {args.scaled_stride_l,
+          args.scaled_stride_m, 1}, sizes}, {args.l, args.m, args.n}},
       /*ReduceSum*/ {scratch.sum, sizes},
       /*ReduceAmax*/ {scratch.amax, sizes},
       /*ReduceSum2*/ {scratch.sum_2, sizes},
@@ -248,18 +274,21 @@ struct Epilogue {
 };
 
 // The kernel: warp-specialised, with TMA.
-using TileShape = cute::Shape<cute::_128, cute::_128, cute::_64>;
-using EpilogueTile = cute::Shape<cute::_64, cute::_32>;  // Pingpong.
-using Tiling = evt::sm90::Tiling<TileShape, EpilogueTile, /*kLoadStages=*/4, /*kStoreStages=*/2>;
+using Tile = sm90::Tile<128, 128, 64, sm90::Schedule::kPingpong, sm90::Order::kStraight>;
+using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/32, /*kLoadStages=*/2,
+                                     /*kStoreStages=*/1>;
 using Fused = Epilogue<Tiling>;
-using Gemm = evt::sm90::Gemm<
-    Tiling,
-    evt::sm90::Mainloop<Tiling, /*ClusterShape=*/cute::Shape<cute::_1, cute::_2, cute::_1>,
-                        /*kStages=*/4, cutlass::half_t, evt::sm90::KMajor,
-                        cutlass::half_t, evt::sm90::KMajor, /*kPromote=*/false>,
-    evt::sm90::Epilogue<Tiling, Fused::Callbacks, ElementC, StrideC, ElementD, StrideD,
-                        /*kShareBuffers=*/true>,
-    /*kPanel=*/0, /*kRaster=*/0, /*kStreamK=*/false, /*kLoadsScalars=*/true>;
+EVT_WGMMA(Instruction, float, 128, "k16.f32.f16.f16", ", 1, 1, 0, 0");
+using Cluster = sm90::Cluster<1, 2>;
+using Raster = sm90::Raster</*kWidth=*/0, /*kAxis=*/0>;
+using Gemm = sm90::Gemm<sm90::Kernel<
+    Tile, /*kStages=*/4,
+    sm90::Loader<cutlass::half_t, sm90::Major::kK, Tile::kRows, Tile::kDepth>,
+    sm90::Loader<cutlass::half_t, sm90::Major::kK, Tile::kColumns, Tile::kDepth>,
+    sm90::Multiply<Instruction>,
+    sm90::DenseScheduler<Tile, Cluster, Raster, /*kSplits=*/false>,
+    sm90::Epilogue<Tiling, Fused::Callbacks, sm90::Matrix<ElementC, 'n'>,
+                   sm90::Matrix<ElementD, 'n'>>>>;
 
 evt::Problem problem_of(Arguments const& args) {
   return {int(args.m), int(args.n), int(args.k), int(args.l),

@@ -14,6 +14,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -56,10 +57,10 @@ typedef struct every_node_arguments {
   // per_batch: f16[l, 1, 1]
   const void* per_batch;
 
-  // alpha: f32
+  // alpha: f32, by default 0.5f
   float alpha;
 
-  // count: f32
+  // count: f32, by default 3.0f
   float count;
 
   // d: f16[l, m, n]
@@ -83,6 +84,15 @@ typedef struct every_node_arguments {
   // totals: f32[l]
   void* totals;
 } every_node_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline every_node_arguments every_node_defaults(void) {
+  every_node_arguments args;
+  memset(&args, 0, sizeof args);
+  args.alpha = 0.5f;
+  args.count = 3.0f;
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void every_node_dense_strides(every_node_arguments* args);

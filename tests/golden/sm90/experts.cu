@@ -5,18 +5,17 @@
 //       return swiglu(pre) * weight, pre, (pre * pre).sum(-1)
 #include "experts.h"
 
-#include "evt/direct.hpp"
-#include "evt/finish.hpp"
-#include "evt/sizes.hpp"
-#include "evt/sm90_box.hpp"
-#include "evt/sm90_gemm.hpp"
-#include "evt/sm90_vector.hpp"
+#include "evt/core/finish.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/core/tail.hpp"
+#include "evt/ops/direct.hpp"
+#include "evt/sm90/box.hpp"
+#include "evt/sm90/gemm.hpp"
+#include "evt/sm90/vector.hpp"
 
 namespace experts_kernel {
 
-namespace fusion = cutlass::epilogue::fusion;
-using cute::_0;
-using cute::_1;
+namespace sm90 = evt::sm90;
 using Arguments = experts_arguments;
 
 struct Math {
@@ -101,11 +100,9 @@ struct Out2View {
   }
 };
 
-// The tiles that the collective epilogue loads and stores by itself.
+// The tiles that the tree's host, the epilogue around it, loads and stores by itself.
 using ElementC = void;
-using StrideC = evt::sm90::RowMajor;
 using ElementD = void;
-using StrideD = evt::sm90::RowMajor;
 
 template <class Tiling>
 struct Epilogue {
@@ -116,15 +113,17 @@ struct Epilogue {
 
   static Scratch carve(Arguments const& args, evt::Arena& arena) {
     return {
-        evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, evt::tiles<Tiling>(args.n)),
+        evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, evt::column_bands<Tiling>(args.n)),
     };
   }
 
-  using TileShape = typename Tiling::TileShape;
+  // Under CUTLASS's collective epilogue this is CUTLASS's own tree, and in evt's kernel its twin.
+  template <class Root, class... Inputs>
+  using Sm90EVT = typename Tiling::template Sm90EVT<Root, Inputs...>;
   template <class Op>
   using Node = evt::sm90::Node<Tiling, Op>;
 
-  using Accumulator = fusion::Sm90AccFetch;
+  using Accumulator = typename Tiling::Sm90AccFetch;
   using LoadBias = evt::sm90::Vector<Tiling, cutlass::bfloat16_t, BiasView, /*kAxis=*/'n'>;
   using Compute = Node<evt::Compute<Math>>;
   using PickEven = Node<evt::Pick<0>>;
@@ -132,13 +131,13 @@ struct Epilogue {
   using LoadWeight = evt::sm90::Vector<Tiling, float, WeightView, /*kAxis=*/'m'>;
   using Compute2 = Node<evt::Compute<Math2>>;
   using StoreOut0 = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, Out0View, /*kRowAxis=*/0,
-      /*kWidth=*/2>;
+      /*kColumnAxis=*/1, /*kWidth=*/2>;
   using StorePre = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, PreView, /*kRowAxis=*/0,
-      /*kWidth=*/1>;
+      /*kColumnAxis=*/1, /*kWidth=*/1>;
   using ReduceSum = Node<evt::Partial<evt::Sum<float>, Sizes, /*kOverRows=*/false,
       /*kOverColumns=*/true>>;
   using Tree = evt::sm90::Dag<
-      /*0*/ evt::Step<fusion::Sm90EVT<Compute, Accumulator, LoadBias>>,
+      /*0*/ evt::Step<Sm90EVT<Compute, Accumulator, LoadBias>>,
       /*1*/ evt::Step<PickEven, evt::From<0>>,
       /*2*/ evt::Step<PickOdd, evt::From<0>>,
       /*3*/ evt::Step<LoadWeight>,
@@ -148,7 +147,7 @@ struct Epilogue {
       /*7*/ evt::Step<ReduceSum, evt::From<4, &Math2::Outputs::value_2>>>;
   using Callbacks = evt::sm90::WithoutD<Tiling, Tree>;
 
-  // `Result` is the `Arguments` of the collective epilogue.
+  // `Result` is the `Arguments` of the tree's host.
   template <class Result>
   static Result arguments(Arguments const& args, [[maybe_unused]] Scratch const& scratch) {
     [[maybe_unused]] Sizes const sizes{{{int(args.m), int(args.n)},
@@ -186,8 +185,8 @@ struct Epilogue {
   static evt::Status finish(Arguments const& args, [[maybe_unused]] Scratch const& scratch,
                             cudaStream_t stream) {
     {
-      [[maybe_unused]] Sizes const sizes{{{int(args.m), 1}, nullptr}, args.m, args.n, args.k,
-          args.l};
+      [[maybe_unused]] Sizes const sizes{evt::all_groups(int(args.m), 1, args.offsets, args.l),
+          args.m, args.n, args.k, args.l};
       typename Finisher::Arguments const steps = {
         /*FinishSum*/ {scratch.sum},
         /*StoreOut2*/ {static_cast<float*>(args.out_2), {1}, sizes},
@@ -200,19 +199,22 @@ struct Epilogue {
 };
 
 // The kernel: warp-specialised, with TMA, over groups.
-using TileShape = cute::Shape<cute::_128, cute::_128, cute::_64>;
-using EpilogueTile = cute::Shape<cute::_64, cute::_32>;  // Pingpong.
-using Tiling = evt::sm90::Tiling<TileShape, EpilogueTile, /*kLoadStages=*/4, /*kStoreStages=*/2,
-                                 /*kGrouped=*/true>;
+using Tile = sm90::Tile<128, 128, 64, sm90::Schedule::kPingpong, sm90::Order::kStraight>;
+using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/64, /*kLoadStages=*/4,
+                                     /*kStoreStages=*/2, /*kGrouped=*/true>;
 using Fused = Epilogue<Tiling>;
-using Gemm = evt::sm90::Gemm<
-    Tiling,
-    evt::sm90::Mainloop<Tiling, /*ClusterShape=*/cute::Shape<cute::_1, cute::_2, cute::_1>,
-                        /*kStages=*/6, cutlass::bfloat16_t, evt::sm90::KMajor,
-                        cutlass::bfloat16_t, evt::sm90::KMajor, /*kPromote=*/false>,
-    evt::sm90::Epilogue<Tiling, Fused::Callbacks, ElementC, StrideC, ElementD, StrideD,
-                        /*kShareBuffers=*/false>,
-    /*kPanel=*/0, /*kRaster=*/0, /*kStreamK=*/false, /*kLoadsScalars=*/false>;
+EVT_WGMMA(Instruction, float, 128, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");
+using Cluster = sm90::Cluster<1, 2>;
+using Raster = sm90::Raster</*kWidth=*/0, /*kAxis=*/0>;
+using Gemm = sm90::Gemm<sm90::Kernel<
+    Tile, /*kStages=*/5,
+    sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kRows, Tile::kDepth,
+                 /*kFromAnyRow=*/true>,
+    sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kColumns, Tile::kDepth>,
+    sm90::Multiply<Instruction>,
+    sm90::GroupedScheduler<Tile, Cluster, Raster>,
+    sm90::Epilogue<Tiling, Fused::Callbacks, sm90::Matrix<ElementC, 'n'>,
+                   sm90::Matrix<ElementD, 'n'>>>>;
 
 evt::Problem problem_of(Arguments const& args) {
   return {int(args.m), int(args.n), int(args.k), int(args.l),
@@ -303,6 +305,13 @@ EVT_EXPORT int experts_launch(const experts_arguments* args,
   EVT_TRY(kernel::check(*args));
   EVT_TRY(evt::check_workspace(workspace, workspace_size, kernel::workspace_size(*args)));
   return kernel::launch(*args, workspace, static_cast<cudaStream_t>(stream));
+}
+
+// For evt's Python side, which zeroes the rows past the last offset in a result that it allocates.
+EVT_EXPORT int experts_clear_tail(const experts_arguments* args,
+    void* result, int64_t rows, int64_t row_bytes, void* stream) {
+  return evt::clear_tail({static_cast<char*>(result), rows, row_bytes},
+                         evt::last_offset(args->offsets, args->l), static_cast<cudaStream_t>(stream));
 }
 
 EVT_EXPORT const char* experts_error(void) { return evt::last_error; }

@@ -7,6 +7,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -46,6 +47,13 @@ typedef struct experts_arguments {
   // out[2]: f32[m]
   void* out_2;
 } experts_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline experts_arguments experts_defaults(void) {
+  experts_arguments args;
+  memset(&args, 0, sizeof args);
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void experts_dense_strides(experts_arguments* args);

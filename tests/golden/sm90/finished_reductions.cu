@@ -14,17 +14,15 @@
 //       }
 #include "finished_reductions.h"
 
-#include "evt/direct.hpp"
-#include "evt/finish.hpp"
-#include "evt/sizes.hpp"
-#include "evt/sm90_gemm.hpp"
-#include "evt/sm90_vector.hpp"
+#include "evt/core/finish.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/ops/direct.hpp"
+#include "evt/sm90/gemm.hpp"
+#include "evt/sm90/vector.hpp"
 
 namespace finished_reductions_kernel {
 
-namespace fusion = cutlass::epilogue::fusion;
-using cute::_0;
-using cute::_1;
+namespace sm90 = evt::sm90;
 using Arguments = finished_reductions_arguments;
 
 struct Math {
@@ -142,11 +140,9 @@ struct ShareView {
   }
 };
 
-// The tiles that the collective epilogue loads and stores by itself.
+// The tiles that the tree's host, the epilogue around it, loads and stores by itself.
 using ElementC = void;
-using StrideC = evt::sm90::RowMajor;
 using ElementD = void;
-using StrideD = evt::sm90::RowMajor;
 
 template <class Tiling>
 struct Epilogue {
@@ -164,23 +160,27 @@ struct Epilogue {
 
   static Scratch carve(Arguments const& args, evt::Arena& arena) {
     return {
-        evt::Partials<evt::LogSumExp<float>>::carve(arena, 1, args.m, evt::tiles<Tiling>(args.n)),
-        evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, evt::tiles<Tiling>(args.n)),
-        evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, evt::tiles<Tiling>(args.n)),
-        evt::Partials<evt::Argmax<float>>::carve(arena, 1, args.m, evt::tiles<Tiling>(args.n)),
-        evt::Partials<evt::Argmax<float>>::carve(arena, 1, evt::bands<Tiling>(args.m), args.n),
+        evt::Partials<evt::LogSumExp<float>>::carve(arena, 1, args.m,
+            evt::column_bands<Tiling>(args.n)),
+        evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, evt::column_bands<Tiling>(args.n)),
+        evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, evt::column_bands<Tiling>(args.n)),
+        evt::Partials<evt::Argmax<float>>::carve(arena, 1, args.m,
+            evt::column_bands<Tiling>(args.n)),
+        evt::Partials<evt::Argmax<float>>::carve(arena, 1, evt::row_bands<Tiling>(args.m), args.n),
         evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, 1),
         evt::Partials<evt::Sum<float>>::carve(arena, 1, args.m, 1),
         evt::Partials<evt::Amax<float>>::carve(arena, 1, 1, 1),
     };
   }
 
-  using TileShape = typename Tiling::TileShape;
+  // Under CUTLASS's collective epilogue this is CUTLASS's own tree, and in evt's kernel its twin.
+  template <class Root, class... Inputs>
+  using Sm90EVT = typename Tiling::template Sm90EVT<Root, Inputs...>;
   template <class Op>
   using Node = evt::sm90::Node<Tiling, Op>;
 
   using CoordinateN = Node<evt::Coordinate<'n'>>;
-  using Accumulator = fusion::Sm90AccFetch;
+  using Accumulator = typename Tiling::Sm90AccFetch;
   using LoadLabels = evt::sm90::Vector<Tiling, int64_t, LabelsView, /*kAxis=*/'m'>;
   using Compute = Node<evt::Compute<Math>>;
   using ReduceLogsumexp = Node<evt::Partial<evt::LogSumExp<float>, Sizes, /*kOverRows=*/false,
@@ -207,7 +207,7 @@ struct Epilogue {
       /*9*/ evt::Step<ReduceArgmax2, evt::From<1>, evt::From<8>>>;
   using Callbacks = evt::sm90::WithoutD<Tiling, Tree>;
 
-  // `Result` is the `Arguments` of the collective epilogue.
+  // `Result` is the `Arguments` of the tree's host.
   template <class Result>
   static Result arguments(Arguments const& args, [[maybe_unused]] Scratch const& scratch) {
     [[maybe_unused]] Sizes const sizes{{int(args.m), int(args.n)}, args.m, args.n, args.k};
@@ -360,18 +360,21 @@ struct Epilogue {
 };
 
 // The kernel: warp-specialised, with TMA.
-using TileShape = cute::Shape<cute::_128, cute::_128, cute::_64>;
-using EpilogueTile = cute::Shape<cute::_64, cute::_64>;  // Pingpong.
-using Tiling = evt::sm90::Tiling<TileShape, EpilogueTile, /*kLoadStages=*/4, /*kStoreStages=*/2>;
+using Tile = sm90::Tile<128, 128, 64, sm90::Schedule::kPingpong, sm90::Order::kStraight>;
+using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/32, /*kLoadStages=*/4,
+                                     /*kStoreStages=*/0>;
 using Fused = Epilogue<Tiling>;
-using Gemm = evt::sm90::Gemm<
-    Tiling,
-    evt::sm90::Mainloop<Tiling, /*ClusterShape=*/cute::Shape<cute::_1, cute::_2, cute::_1>,
-                        /*kStages=*/6, cutlass::bfloat16_t, evt::sm90::KMajor,
-                        cutlass::bfloat16_t, evt::sm90::KMajor, /*kPromote=*/false>,
-    evt::sm90::Epilogue<Tiling, Fused::Callbacks, ElementC, StrideC, ElementD, StrideD,
-                        /*kShareBuffers=*/false>,
-    /*kPanel=*/0, /*kRaster=*/0, /*kStreamK=*/false, /*kLoadsScalars=*/false>;
+EVT_WGMMA(Instruction, float, 128, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");
+using Cluster = sm90::Cluster<1, 2>;
+using Raster = sm90::Raster</*kWidth=*/0, /*kAxis=*/0>;
+using Gemm = sm90::Gemm<sm90::Kernel<
+    Tile, /*kStages=*/6,
+    sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kRows, Tile::kDepth>,
+    sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kColumns, Tile::kDepth>,
+    sm90::Multiply<Instruction>,
+    sm90::DenseScheduler<Tile, Cluster, Raster, /*kSplits=*/false>,
+    sm90::Epilogue<Tiling, Fused::Callbacks, sm90::Matrix<ElementC, 'n'>,
+                   sm90::Matrix<ElementD, 'n'>>>>;
 
 evt::Problem problem_of(Arguments const& args) {
   return {int(args.m), int(args.n), int(args.k), 1,

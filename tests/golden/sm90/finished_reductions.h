@@ -16,6 +16,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -36,7 +37,7 @@ typedef struct finished_reductions_arguments {
   // labels: i64[m]
   const void* labels;
 
-  // eps: f32
+  // eps: f32, by default 1e-06f
   float eps;
 
   // lse: f32[m]
@@ -54,6 +55,14 @@ typedef struct finished_reductions_arguments {
   // best_row: i64[n]
   void* best_row;
 } finished_reductions_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline finished_reductions_arguments finished_reductions_defaults(void) {
+  finished_reductions_arguments args;
+  memset(&args, 0, sizeof args);
+  args.eps = 1e-06f;
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void finished_reductions_dense_strides(finished_reductions_arguments* args);

@@ -6,16 +6,14 @@
 //       return q, evt.scatter(turned, slots, 3000), v
 #include "qkv_to_cache.h"
 
-#include "evt/direct.hpp"
-#include "evt/sizes.hpp"
-#include "evt/sm90_box.hpp"
-#include "evt/sm90_gemm.hpp"
+#include "evt/core/sizes.hpp"
+#include "evt/ops/direct.hpp"
+#include "evt/sm90/box.hpp"
+#include "evt/sm90/gemm.hpp"
 
 namespace qkv_to_cache_kernel {
 
-namespace fusion = cutlass::epilogue::fusion;
-using cute::_0;
-using cute::_1;
+namespace sm90 = evt::sm90;
 using Arguments = qkv_to_cache_arguments;
 
 struct Math {
@@ -117,11 +115,9 @@ struct VView {
   }
 };
 
-// The tiles that the collective epilogue loads and stores by itself.
+// The tiles that the tree's host, the epilogue around it, loads and stores by itself.
 using ElementC = void;
-using StrideC = evt::sm90::RowMajor;
 using ElementD = void;
-using StrideD = evt::sm90::RowMajor;
 
 template <class Tiling>
 struct Epilogue {
@@ -133,13 +129,15 @@ struct Epilogue {
     return {};
   }
 
-  using TileShape = typename Tiling::TileShape;
+  // Under CUTLASS's collective epilogue this is CUTLASS's own tree, and in evt's kernel its twin.
+  template <class Root, class... Inputs>
+  using Sm90EVT = typename Tiling::template Sm90EVT<Root, Inputs...>;
   template <class Op>
   using Node = evt::sm90::Node<Tiling, Op>;
 
-  using Accumulator = fusion::Sm90AccFetch;
+  using Accumulator = typename Tiling::Sm90AccFetch;
   using StoreQ = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, QView, /*kRowAxis=*/0,
-      /*kWidth=*/1>;
+      /*kColumnAxis=*/1, /*kWidth=*/1>;
   using PickEven = Node<evt::Pick<0>>;
   using LoadPositions = Node<evt::Load<int64_t, PositionsView, /*kVector=*/1, /*kWidth=*/2>>;
   using LoadCos = Node<evt::Load<float, CosView, /*kVector=*/1, /*kWidth=*/2>>;
@@ -150,7 +148,7 @@ struct Epilogue {
   using LoadSlots = Node<evt::Load<int32_t, SlotsView, /*kVector=*/1, /*kWidth=*/2>>;
   using StoreOut1 = Node<evt::Store<cutlass::bfloat16_t, Out1View, /*kVector=*/8, /*kWidth=*/1>>;
   using StoreV = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, VView, /*kRowAxis=*/0,
-      /*kWidth=*/1>;
+      /*kColumnAxis=*/1, /*kWidth=*/1>;
   using Tree = evt::sm90::Dag<
       /*0*/ evt::Step<Accumulator>,
       /*1*/ evt::Step<StoreQ, evt::From<0>>,
@@ -167,7 +165,7 @@ struct Epilogue {
       /*11*/ evt::Step<StoreV, evt::From<0>>>;
   using Callbacks = evt::sm90::WithoutD<Tiling, Tree>;
 
-  // `Result` is the `Arguments` of the collective epilogue.
+  // `Result` is the `Arguments` of the tree's host.
   template <class Result>
   static Result arguments(Arguments const& args, [[maybe_unused]] Scratch const& scratch) {
     [[maybe_unused]] Sizes const sizes{{int(args.m), int(args.n)}, args.m, args.n, args.k,
@@ -201,18 +199,21 @@ struct Epilogue {
 };
 
 // The kernel: warp-specialised, with TMA.
-using TileShape = cute::Shape<cute::_128, cute::_128, cute::_64>;
-using EpilogueTile = cute::Shape<cute::_64, cute::_32>;  // Pingpong.
-using Tiling = evt::sm90::Tiling<TileShape, EpilogueTile, /*kLoadStages=*/4, /*kStoreStages=*/2>;
+using Tile = sm90::Tile<128, 128, 64, sm90::Schedule::kPingpong, sm90::Order::kStraight>;
+using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/64, /*kLoadStages=*/0,
+                                     /*kStoreStages=*/2>;
 using Fused = Epilogue<Tiling>;
-using Gemm = evt::sm90::Gemm<
-    Tiling,
-    evt::sm90::Mainloop<Tiling, /*ClusterShape=*/cute::Shape<cute::_1, cute::_2, cute::_1>,
-                        /*kStages=*/6, cutlass::bfloat16_t, evt::sm90::KMajor,
-                        cutlass::bfloat16_t, evt::sm90::KMajor, /*kPromote=*/false>,
-    evt::sm90::Epilogue<Tiling, Fused::Callbacks, ElementC, StrideC, ElementD, StrideD,
-                        /*kShareBuffers=*/false>,
-    /*kPanel=*/0, /*kRaster=*/0, /*kStreamK=*/false, /*kLoadsScalars=*/false>;
+EVT_WGMMA(Instruction, float, 128, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");
+using Cluster = sm90::Cluster<1, 2>;
+using Raster = sm90::Raster</*kWidth=*/0, /*kAxis=*/0>;
+using Gemm = sm90::Gemm<sm90::Kernel<
+    Tile, /*kStages=*/5,
+    sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kRows, Tile::kDepth>,
+    sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kColumns, Tile::kDepth>,
+    sm90::Multiply<Instruction>,
+    sm90::DenseScheduler<Tile, Cluster, Raster, /*kSplits=*/false>,
+    sm90::Epilogue<Tiling, Fused::Callbacks, sm90::Matrix<ElementC, 'n'>,
+                   sm90::Matrix<ElementD, 'n'>>>>;
 
 evt::Problem problem_of(Arguments const& args) {
   return {int(args.m), int(args.n), int(args.k), 1,

@@ -8,6 +8,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -52,6 +53,13 @@ typedef struct qkv_to_cache_arguments {
   void* v;
   int64_t v_stride_m;
 } qkv_to_cache_arguments;
+
+// Start from this: each number has its default, and all else is zero.
+static inline qkv_to_cache_arguments qkv_to_cache_defaults(void) {
+  qkv_to_cache_arguments args;
+  memset(&args, 0, sizeof args);
+  return args;
+}
 
 // Sets every stride from the sizes, for tensors that have no gaps.
 void qkv_to_cache_dense_strides(qkv_to_cache_arguments* args);

@@ -1,0 +1,115 @@
+// The small kernels that follow the GEMM: they combine partial results, and do the math after that.
+#pragma once
+
+#include "../ops/reduce.hpp"
+#include "dag.hpp"
+#include "launch.hpp"
+#include "tuple.hpp"
+
+namespace evt {
+
+// In a block, x runs over the points of the domain, and y over slices of each one's partials.
+constexpr int kFinishThreads = 256;
+
+// Combines the partials along the given axes. Only the threads of slice 0 get the result.
+template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns>
+struct Finish : Op {
+  using Arguments = Partials<Reducer>;
+
+  CUTLASS_DEVICE static auto visit(Arguments const& partials, State<PointTiling>&,
+                                   Site const& site) {
+    // A finisher leaves each thread's own point in these, since only slice 0 may store.
+    int const row = site.row_band, column = site.column_band;
+    int64_t const columns = kOverColumns ? partials.extents[2] : 1;
+    int64_t const rows = kOverRows ? partials.extents[1] : 1;
+    int64_t const count = (kOverL ? partials.extents[0] : 1) * rows * columns;
+
+    auto state = empty_state<Reducer>();
+#pragma unroll 4
+    for (int64_t i = threadIdx.y; i < count; i += blockDim.y) {
+      int64_t const outer = !kOverColumns ? i : kOverL || kOverRows ? i / columns : 0;
+      int64_t const batch = !kOverRows ? outer : kOverL ? outer / rows : 0;
+      state =
+          Reducer::combine(state, partials.at(kOverL ? int(batch) : site.l,
+                                              kOverRows ? int(outer - batch * rows) : row,
+                                              kOverColumns ? int(i - outer * columns) : column));
+    }
+
+    // The slices within each warp, and then the warps.
+    constexpr int kWarps = kFinishThreads / 32;
+    __shared__ typename Reducer::State states[kWarps][32];
+    int const thread = threadIdx.y * blockDim.x + threadIdx.x;
+    state = detail::across_lanes<Reducer>(state, ~(blockDim.x - 1));
+    __syncthreads();  // An earlier step may still be reading.
+    states[thread / 32][thread % 32] = state;
+    __syncthreads();
+    CUTLASS_PRAGMA_UNROLL
+    for (int warp = 1; warp < kWarps; ++warp) {
+      state = Reducer::combine(state, states[warp][thread % 32]);
+    }
+    Fragment<decltype(Reducer::finish(state)), PointTiling> result;
+    result[0] = Reducer::finish(state);
+    return result;
+  }
+};
+
+// The sizes of the axes over which a finisher runs, and 1 for the others.
+struct Domain {
+  int64_t l, m, n;
+
+  CUTLASS_HOST_DEVICE int64_t points() const { return l * m * n; }
+};
+
+template <class Finisher>
+__global__ __launch_bounds__(kFinishThreads) void finish_kernel(
+    __grid_constant__ typename Finisher::Arguments const args, Domain const domain) {
+  // The next kernel may get ready already: it touches no memory before this one ends.
+  admit_next_kernel();
+  Finisher::run(args, domain);
+}
+
+// Runs steps whose nodes are ops, once for each point of a domain.
+template <class... Steps>
+struct Finisher {
+  using Arguments = Tuple<typename Steps::Node::Arguments...>;
+
+  static Status launch(Arguments const& args, Domain domain, cudaStream_t stream) {
+    if (domain.points() == 0) return kSuccess;
+    // With the GEMM's split between shared memory and L1, a multiprocessor need not switch.
+    static PerDevice carveout;
+    int percent = 0;
+    EVT_TRY(carveout.get(percent, [](int, int& chosen) {
+      chosen = cudaSharedmemCarveoutMaxShared;
+      return check(cudaFuncSetAttribute(finish_kernel<Finisher>,
+                                        cudaFuncAttributePreferredSharedMemoryCarveout, chosen));
+    }));
+    // Few points get more slices each, since the time goes into waiting for one load after another.
+    bool const is_small = domain.points() <= 64;
+    unsigned width = 1;
+    while (width < 32 && (is_small ? 32 : 128) * width < domain.points()) width *= 2;
+    Grid const grid{unsigned(ceil_div(domain.points(), width)), {width, kFinishThreads / width}};
+    if (is_small) return launch_kernel(finish_kernel<Finisher>, grid, stream, args, domain);
+    // Launched early, so many blocks would crowd onto the first multiprocessors to be free.
+    LaunchConfig const config(grid, stream);
+    return check(cudaLaunchKernelEx(&config, finish_kernel<Finisher>, args, domain));
+  }
+
+  CUTLASS_DEVICE static void run(Arguments const& args, Domain const& domain) {
+    int64_t const wanted = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+    int64_t const point = wanted < domain.points() ? wanted : 0;
+    int const l = int(point / (domain.m * domain.n));
+    int const row = int(point / domain.n % domain.m), column = int(point % domain.n);
+    // The other threads only help `Finish`. A row past the end keeps them from memory.
+    bool const is_owner = point == wanted && threadIdx.y == 0;
+    Site const site{l, is_owner ? row : kNowhere, column, 0, 0, true, true, row, column};
+
+    await_earlier_kernels();
+    run_steps<Steps...>([&](auto step, auto const&... inputs) {
+      using Node = typename decltype(step)::Node;
+      typename Node::template State<PointTiling> state;
+      return Node::visit(evt::get<decltype(step)::kIndex>(args), state, site, inputs...);
+    });
+  }
+};
+
+}  // namespace evt

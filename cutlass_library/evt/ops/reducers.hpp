@@ -1,0 +1,153 @@
+// What a reduction computes. A reducer has:
+//
+//   Value, State            an element, and a partial result
+//   neutral()               the element that changes nothing
+//   start(values, positions)     the state of a few elements
+//   combine(a, b)           which must give the same bits as combine(b, a)
+//   finish(state)
+#pragma once
+
+#include <limits>
+#include <type_traits>
+
+#include "../core/fragment.hpp"
+
+namespace evt {
+
+// The position of an element that takes no part in an argmax.
+constexpr int32_t kNowhere = 0x7fffffff;
+
+namespace detail {
+
+template <class T>
+constexpr T kHighest = std::is_integral_v<T> ? std::numeric_limits<T>::max()
+                                             : std::numeric_limits<T>::infinity();
+template <class T>
+constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::min() : -kHighest<T>;
+
+// Integers wrap, as they do in NumPy.
+template <class T>
+using Wrapping =
+    typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::decay<T>>::type;
+
+// A reducer whose state is one more element.
+template <class Derived, class T>
+struct Fold {
+  using Value = T;
+  using State = T;
+
+  template <int kCount>
+  CUTLASS_DEVICE static T start(T const (&values)[kCount], int32_t const (&)[kCount]) {
+    T state = values[0];
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 1; i < kCount; ++i) state = Derived::combine(state, values[i]);
+    return state;
+  }
+  CUTLASS_DEVICE static T finish(T state) { return state; }
+};
+
+}  // namespace detail
+
+template <class T>
+struct Sum : detail::Fold<Sum<T>, T> {
+  CUTLASS_DEVICE static T neutral() { return 0; }
+  CUTLASS_DEVICE static T combine(T a, T b) { return T(detail::Wrapping<T>(a) + b); }
+};
+
+template <class T>
+struct Prod : detail::Fold<Prod<T>, T> {
+  CUTLASS_DEVICE static T neutral() { return 1; }
+  CUTLASS_DEVICE static T combine(T a, T b) { return T(detail::Wrapping<T>(a) * b); }
+};
+
+template <class T>
+struct Amax : detail::Fold<Amax<T>, T> {
+  CUTLASS_DEVICE static T neutral() { return detail::kLowest<T>; }
+  CUTLASS_DEVICE static T combine(T a, T b) { return evt::larger(a, b); }
+};
+
+template <class T>
+struct Amin : detail::Fold<Amin<T>, T> {
+  CUTLASS_DEVICE static T neutral() { return detail::kHighest<T>; }
+  CUTLASS_DEVICE static T combine(T a, T b) { return evt::smaller(a, b); }
+};
+
+template <class T>
+struct LogSumExp {
+  using Value = float;
+  // Stands for peak + log(sum). The peak is kept finite, so that no infinities are subtracted:
+  // an infinite or NaN element shows in the sum.
+  struct alignas(8) State {
+    float peak, sum;
+  };
+
+  CUTLASS_DEVICE static float neutral() { return -kInf; }
+
+  template <int kCount>
+  CUTLASS_DEVICE static State start(float const (&values)[kCount],
+                                    int32_t const (&positions)[kCount]) {
+    // By Amax's instructions, so that one of the same values comes for free.
+    float const peak = fminf(fmaxf(Amax<float>::start(values, positions), -kLargest), kLargest);
+    float sum = 0;
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kCount; ++i) sum += fast::exp(values[i] - peak);
+    return {peak, sum};
+  }
+
+  CUTLASS_DEVICE static State combine(State a, State b) {
+    float const scale = fast::exp(-fabsf(a.peak - b.peak));
+    bool const is_first = a.peak > b.peak;
+    return {fmaxf(a.peak, b.peak), fmaf(is_first ? b.sum : a.sum, scale, is_first ? a.sum : b.sum)};
+  }
+
+  CUTLASS_DEVICE static float finish(State state) { return state.peak + logf(state.sum); }
+
+ private:
+  static constexpr float kLargest = std::numeric_limits<float>::max();
+};
+
+// The log-sum-exp of the elements less the largest one, which is NaN if that is infinite.
+template <class T>
+struct ShiftedLogSumExp : LogSumExp<T> {
+  CUTLASS_DEVICE static float finish(typename LogSumExp<T>::State state) {
+    return state.sum > 0 && state.sum < kInf ? logf(state.sum) : kNaN;
+  }
+};
+
+// The lowest position among the largest values. NaN is the largest.
+template <class T>
+struct Argmax {
+  using Value = T;
+  struct alignas(2 * sizeof(T)) State {
+    T value;
+    int32_t position;
+  };
+
+  CUTLASS_DEVICE static T neutral() { return detail::kLowest<T>; }
+
+  template <int kCount>
+  CUTLASS_DEVICE static State start(T const (&values)[kCount], int32_t const (&positions)[kCount]) {
+    State state{values[0], positions[0]};
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 1; i < kCount; ++i) state = combine(state, {values[i], positions[i]});
+    return state;
+  }
+
+  CUTLASS_DEVICE static State combine(State a, State b) {
+    bool const a_is_nan = a.value != a.value, b_is_nan = b.value != b.value;
+    bool const is_tie = a.value == b.value || (a_is_nan && b_is_nan);
+    return (is_tie ? a.position < b.position : a_is_nan || a.value > b.value) ? a : b;
+  }
+
+  CUTLASS_DEVICE static int64_t finish(State state) { return state.position % kNowhere; }
+};
+
+// The state of no elements at all.
+template <class Reducer>
+CUTLASS_DEVICE typename Reducer::State empty_state() {
+  typename Reducer::Value const values[] = {Reducer::neutral()};
+  int32_t const positions[] = {kNowhere};
+  return Reducer::start(values, positions);
+}
+
+}  // namespace evt

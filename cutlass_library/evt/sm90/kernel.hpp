@@ -1,0 +1,190 @@
+// evt's SM90 kernel. Each block stays on its multiprocessor, and works through the jobs that the
+// scheduler gives it. Its warps have three roles:
+//
+//   warp 0           loads the tiles of a and b into the main loop's stages
+//   warps 1 and 2    load what the epilogue reads, each for one of the multiplying warp groups
+//   warps 4 to 11    are those two warp groups: they multiply, and run the epilogue on their sums
+#pragma once
+
+#include "epilogue.hpp"
+#include "multiply.hpp"
+#include "pipeline.hpp"
+#include "scheduler.hpp"
+#include "stream_k.hpp"
+
+namespace evt::sm90 {
+
+template <class Tile_, int kStages, class A_, class B_, class Multiplier, class Scheduler_,
+          class Epilogue_>
+struct Kernel {
+  using Tile = Tile_;
+  using A = A_;
+  using B = B_;
+  using Scheduler = Scheduler_;
+  using Epilogue = Epilogue_;
+  using Cluster = typename Scheduler::Cluster;
+  using Sum = typename Multiplier::Sum;
+  using Splitter = StreamK<Tile, Cluster, Sum>;
+  static constexpr int kThreads = 384;
+
+  struct Params {
+    A a;
+    B b;
+    typename Epilogue::Params epilogue;
+    typename Scheduler::Params schedule;
+    Splitter splitter;
+  };
+
+  struct Shared {
+    alignas(1024) char a[kStages][A::kStageBytes];
+    alignas(1024) char b[kStages][B::kStageBytes];
+    typename Epilogue::Buffers buffers[2];
+    Pipeline<kStages, Cluster::kBlocks> operands;
+    typename Epilogue::Loads loads[2];
+    Barrier turns[2];  // In pingpong, when each warp group may start its next main loop.
+  };
+
+  CUTLASS_DEVICE static void run(Params const& params, Shared& shared) {
+    int const warp = own_warp();
+    if (warp == 1) shared.operands.initialise(/*producer_threads=*/1, 4 * Tile::kWarpGroups);
+    if (warp == 2 || warp == 3) {
+      Epilogue::initialise(shared.loads[warp - 2]);
+      if (is_elected()) shared.turns[warp - 2].initialise(4);
+    }
+    if (warp == 4 && is_elected()) Epilogue::prefetch(params.epilogue);
+
+    // What needs no data is done while the kernel before still runs.
+    if (Scheduler::kIsGrouped) await_earlier_kernels();
+    Scheduler scheduler(params.schedule);
+    Job const first = scheduler.next();
+    if (warp == 0 && is_elected()) {
+      feed_of_a(params, first).prefetch(first.first_step, first.steps);
+      feed_of_b(params, first).prefetch(first.first_step, first.steps);
+    }
+    publish_barriers<Cluster::kBlocks>();
+    await_earlier_kernels();
+    admit_next_kernel();
+
+    if (warp < 4) {
+      if constexpr (kMovesRegisters) keep_registers<40>();
+      if (warp == 0) {
+        if (is_elected()) load_operands(params, shared, scheduler, first);
+      } else if (warp <= 2 && Epilogue::kLoads) {
+        load_for_epilogue(params, shared, scheduler, first, warp - 1);
+      }
+    } else {
+      if constexpr (kMovesRegisters) take_registers<232>();
+      compute(params, shared, scheduler, first, warp / 4 - 1);
+    }
+  }
+
+ private:
+  // A block that does not claim all registers leaves room for a finisher to start beside it.
+  static constexpr bool kMovesRegisters =
+      (Tile::kBands + Multiplier::kScratchBands) * Tile::kWidth / 2 > 32;
+
+  using Position = sm90::Position<kStages>;
+
+  CUTLASS_DEVICE static void load_operands(Params const& params, Shared& shared,
+                                           Scheduler& scheduler, Job job) {
+    Position at;
+    for (; job.steps > 0; job = scheduler.next()) {
+      auto a = feed_of_a(params, job);
+      auto b = feed_of_b(params, job);
+      unsigned const bytes = a.bytes() + b.bytes();
+      CUTLASS_PRAGMA_NO_UNROLL
+      for (int step = job.first_step; step < job.first_step + job.steps; ++step, at.advance()) {
+        Barrier& full = shared.operands.acquire(at);
+        full.arrive_and_expect(bytes);
+        b.load(step, shared_address(shared.b[at.stage]), full);
+        a.load(step, shared_address(shared.a[at.stage]), full);
+      }
+    }
+    shared.operands.drain(at);
+  }
+
+  CUTLASS_DEVICE static void load_for_epilogue(Params const& params, Shared& shared,
+                                               Scheduler& scheduler, Job job, int group) {
+    Epilogue epilogue(params.epilogue, shared.buffers[group], shared.loads[group], group);
+    for (int round = 0; job.steps > 0; job = scheduler.next(), ++round) {
+      if (is_turn_of(group, round) && is_owner(params, job)) epilogue.load(part_of(job, group));
+    }
+  }
+
+  CUTLASS_DEVICE static void compute(Params const& params, Shared& shared, Scheduler& scheduler,
+                                     Job job, int group) {
+    Epilogue epilogue(params.epilogue, shared.buffers[group], shared.loads[group], group);
+    Operands const operands(shared, Tile::kIsPingpong ? 0 : group);
+    Position at;
+    for (int round = 0; job.steps > 0; job = scheduler.next(), ++round) {
+      if (!is_turn_of(group, round)) {
+        at.advance(job.steps);
+        continue;
+      }
+      if (Tile::kIsPingpong && round > 0) shared.turns[group].wait((round - 1) / 2 % 2);
+      Sum sums[Tile::kBands][Tile::kWidth / 2];
+      Multiplier::run(sums, operands, shared.operands, at, job.steps, [&] {
+        if (Tile::kIsPingpong && threadIdx.x % 32 == 0) shared.turns[1 - group].arrive();
+      });
+      if constexpr (Scheduler::kSplits) {
+        if (!params.splitter.settle(params.schedule.shares, job.first_step, job.steps, sums))
+          continue;
+      }
+      epilogue.store(part_of(job, group), sums);
+    }
+    epilogue.drain();
+  }
+
+  // A warp group's view of the stages, for the multiplier.
+  class Operands {
+    using Left = std::conditional_t<Tile::kIsSwapped, B, A>;
+    using Right = std::conditional_t<Tile::kIsSwapped, A, B>;
+
+   public:
+    static constexpr int kInstructions = A::kInstructions;
+
+    CUTLASS_DEVICE Operands(Shared const& shared, int part)
+        : left_(shared_address(Tile::kIsSwapped ? shared.b[0] : shared.a[0]) +
+                Left::row_offset(part * Tile::kBands * 64)),
+          right_(shared_address(Tile::kIsSwapped ? shared.a[0] : shared.b[0])) {}
+
+    CUTLASS_DEVICE uint64_t left(unsigned stage, int band, int i) const {
+      return Left::descriptor(left_, stage, band * 64, i);
+    }
+    CUTLASS_DEVICE uint64_t right(unsigned stage, int i) const {
+      return Right::descriptor(right_, stage, 0, i);
+    }
+
+   private:
+    unsigned left_, right_;
+  };
+
+  CUTLASS_DEVICE static auto feed_of_a(Params const& params, Job const& job) {
+    return typename A::Feed(params.a, job.row, job.l,
+                            job.is_turned ? Cluster::in_column() : Cluster::in_row());
+  }
+  CUTLASS_DEVICE static auto feed_of_b(Params const& params, Job const& job) {
+    return typename B::Feed(params.b, job.column, job.l,
+                            job.is_turned ? Cluster::in_row() : Cluster::in_column());
+  }
+
+  CUTLASS_DEVICE static bool is_turn_of(int group, int round) {
+    return !Tile::kIsPingpong || round % 2 == group;
+  }
+
+  CUTLASS_DEVICE static bool is_owner(Params const& params, Job const& job) {
+    if constexpr (Scheduler::kSplits) {
+      return job.first_step + job.steps == params.schedule.shares.depth;
+    } else {
+      return true;
+    }
+  }
+
+  CUTLASS_DEVICE static Part part_of(Job const& job, int group) {
+    int const offset = Tile::kIsPingpong ? 0 : group * Tile::kBands * 64;
+    return {job.l, job.row + (Tile::kIsSwapped ? 0 : offset),
+            job.column + (Tile::kIsSwapped ? offset : 0), job.end_row};
+  }
+};
+
+}  // namespace evt::sm90

@@ -1,0 +1,67 @@
+// A ring of buffers in shared memory, the stages, which a producer fills and consumers empty.
+#pragma once
+
+#include "ptx.hpp"
+
+namespace evt::sm90 {
+
+// Each side keeps its own place in the ring.
+template <int kStages>
+struct Position {
+  unsigned stage = 0, phase = 0;
+
+  CUTLASS_DEVICE static Position after(unsigned count) {
+    return {count % kStages, count / kStages % 2};
+  }
+
+  CUTLASS_DEVICE void advance() {
+    if (++stage == kStages) stage = 0, phase ^= 1;
+  }
+  CUTLASS_DEVICE void advance(unsigned count) { *this = after(phase * kStages + stage + count); }
+};
+
+// Blocks of a cluster fill each other's stages, so each waits for the consumers of all of them.
+template <int kStages, int kClusterBlocks = 1>
+struct Pipeline {
+  using Position = sm90::Position<kStages>;
+
+  Barrier full[kStages], empty[kStages];
+
+  // By all lanes of one warp.
+  CUTLASS_DEVICE void initialise(int producer_threads, int consumer_warps) {
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int stage = threadIdx.x % 32; stage < kStages; stage += 32) {
+      full[stage].initialise(producer_threads);
+      empty[stage].initialise(consumer_warps * kClusterBlocks);
+    }
+  }
+
+  // Waits until the stage is free. The producer then fills it, and arrives at the barrier.
+  CUTLASS_DEVICE Barrier& acquire(Position at) {
+    empty[at.stage].wait(at.phase ^ 1);
+    return full[at.stage];
+  }
+
+  CUTLASS_DEVICE void await(Position at) { full[at.stage].wait(at.phase); }
+
+  // By all lanes of a warp that is done with the stage.
+  CUTLASS_DEVICE void release(Position at) {
+    unsigned const lane = threadIdx.x % 32;
+    if (lane >= kClusterBlocks) return;
+    if constexpr (kClusterBlocks == 1) {
+      empty[at.stage].arrive();
+    } else {
+      empty[at.stage].arrive_in(lane);
+    }
+  }
+
+  // A block must not end while another may still arrive at its barriers.
+  CUTLASS_DEVICE void drain(Position at) {
+    if constexpr (kClusterBlocks > 1) {
+      CUTLASS_PRAGMA_NO_UNROLL
+      for (int i = 0; i < kStages; ++i, at.advance()) acquire(at);
+    }
+  }
+};
+
+}  // namespace evt::sm90

@@ -1,0 +1,174 @@
+// Which tile each block of the persistent SM90 kernel computes next.
+//
+// A scheduler's `Params` are arranged on the host. On the device, every warp that needs the block's
+// jobs has a scheduler of its own, and all of them give the same sequence.
+#pragma once
+
+#include "../core/launch.hpp"
+#include "../core/sizes.hpp"
+#include "loader.hpp"
+#include "stream_k_split.hpp"
+#include "tile_order.hpp"
+
+namespace evt::sm90 {
+
+// The blocks along m and n that share their loads. Ranks run down its columns.
+template <int kDown_, int kAcross_>
+struct Cluster {
+  static constexpr int kDown = kDown_, kAcross = kAcross_, kBlocks = kDown * kAcross;
+
+  CUTLASS_DEVICE static unsigned own() { return blockIdx.x / kBlocks; }
+  CUTLASS_DEVICE static unsigned rank() { return blockIdx.x % kBlocks; }
+  CUTLASS_DEVICE static TileIndex block() { return {int(rank() % kDown), int(rank() / kDown)}; }
+
+  CUTLASS_DEVICE static Sharers in_row() {
+    constexpr int kFirstRow = ((1 << kBlocks) - 1) / ((1 << kDown) - 1);
+    return {kAcross, rank() / kDown, uint16_t(kFirstRow << rank() % kDown)};
+  }
+  CUTLASS_DEVICE static Sharers in_column() {
+    return {kDown, rank() % kDown, uint16_t(((1 << kDown) - 1) << rank() / kDown * kDown)};
+  }
+};
+
+// Some steps along k of one tile. A block at a cluster's edge may get a tile that is all padding.
+struct Job {
+  int l, row, column;
+  int first_step, steps;  // There is no more work once `steps` is not positive.
+  int end_row;            // That of the product, or of the tile's group.
+  bool is_turned;         // Its cluster is, as tile_order.hpp describes.
+};
+
+// Panels are `kWidth` clusters wide and run along the axis `kAxis`, 'm' or 'n'. What is 0 is chosen
+// at launch.
+template <int kWidth, char kAxis>
+struct Raster {
+  // Panels run along the shorter axis, whose operand has the best chance to stay in L2 from one to
+  // the next. But where one panel along m covers the product, that was measured to be faster.
+  static Panels panels(int m, int n, int cluster_columns) {
+    int const along_m = kWidth ? kWidth : cluster_columns <= 160 ? 16 : 8;
+    bool const is_along_n = kAxis ? kAxis == 'n' : along_m * cluster_columns < n && n < m;
+    return {!is_along_n ? along_m : kWidth ? kWidth : 8, is_along_n};
+  }
+};
+
+template <class Cover, class Tile>
+CUTLASS_HOST_DEVICE Cover cover(unsigned rows, unsigned columns) {
+  return Cover::of((rows + Tile::kRows - 1) / Tile::kRows,
+                   (columns + Tile::kColumns - 1) / Tile::kColumns);
+}
+
+// For a batch of products of one size. With `kSplits`, the last wave's tiles are split along k.
+template <class Tile, class Cluster_, class Raster, bool kSplits_>
+class DenseScheduler {
+  using Clusters =
+      Cover<Cluster_::kDown, Cluster_::kAcross, Cluster_::kDown == 2 && Cluster_::kBlocks == 2>;
+
+ public:
+  using Cluster = Cluster_;
+  static constexpr bool kSplits = kSplits_, kIsGrouped = false;
+
+  struct Params {
+    Shares shares;
+    FastDivisor by_batch;
+    TileOrder<Clusters> order;
+    int rows;
+
+    // `clusters` are those that the card holds at once. It is lowered to those that have work.
+    Status arrange(Problem const& problem, int& clusters, TileCost cost, int) {
+      Clusters const all = cover<Clusters, Tile>(problem.m, problem.n);
+      EVT_REQUIRE(is_size(all.size()) && is_size(all.size() * problem.l),
+                  "the product has too many tiles");
+      unsigned const tiles = unsigned(all.size() * problem.l);
+      int const depth = int(ceil_div(problem.k, Tile::kDepth));
+      shares =
+          kSplits ? Shares::of(tiles, clusters, depth, cost) : Shares::none(tiles, clusters, depth);
+      by_batch = int(all.size());
+      order = {all, Raster::panels(problem.m, problem.n, Tile::kColumns * Cluster::kAcross)};
+      rows = problem.m;
+      clusters = shares.clusters;
+      return kSuccess;
+    }
+  };
+
+  CUTLASS_DEVICE explicit DenseScheduler(Params const& params) : params_(params) {}
+
+  CUTLASS_DEVICE Job next() {
+    Shares shares = params_.shares;
+    if (!kSplits) shares.sharers = 0;  // As it is, but now the compiler knows.
+    Piece const piece = shares.piece(Cluster::own(), round_++);
+    if (piece.count <= 0) return {};
+    int const l = params_.by_batch.div(piece.tile);
+    auto const [m, n] =
+        params_.order.at(piece.tile - l * params_.by_batch.divisor, Cluster::block());
+    int const tile_rows = (unsigned(params_.rows) + Tile::kRows - 1) / Tile::kRows;
+    return {l,
+            m * Tile::kRows,
+            n * Tile::kColumns,
+            piece.start,
+            piece.count,
+            params_.rows,
+            Clusters::is_turned(m, tile_rows)};
+  }
+
+ private:
+  Params const& params_;
+  int round_ = 0;
+};
+
+// For a grouped product, whose tiles follow from offsets on the device.
+template <class Tile, class Cluster_, class Raster>
+class GroupedScheduler {
+  using Clusters = Cover<Cluster_::kDown, Cluster_::kAcross, /*kTurns=*/false>;
+
+ public:
+  using Cluster = Cluster_;
+  static constexpr bool kSplits = false, kIsGrouped = true;
+
+  struct Params {
+    GroupedExtent extent;
+    Panels panels;
+    int groups, depth;
+    int row_alignment;  // A group's first tile starts at a multiple of this power of two.
+
+    Status arrange(Problem const& problem, int& clusters, TileCost, int alignment) {
+      // Each group may start, and end, in a part of a cluster's rows.
+      int64_t const most = cover<Clusters, Tile>(problem.m, problem.n).size() +
+                           cover<Clusters, Tile>(1, problem.n).size() * 2 * problem.l;
+      EVT_REQUIRE(is_size(most), "the product has too many tiles");
+      *this = {{{problem.m, problem.n}, problem.offsets},
+               Raster::panels(problem.m / problem.l, problem.n, Tile::kColumns * Cluster::kAcross),
+               problem.l,
+               int(ceil_div(problem.k, Tile::kDepth)),
+               alignment};
+      clusters = least(clusters, int(most));
+      return kSuccess;
+    }
+  };
+
+  CUTLASS_DEVICE explicit GroupedScheduler(Params const& params) : params_(params) {}
+
+  CUTLASS_DEVICE Job next() {
+    for (; group_ < params_.groups; ++group_) {
+      int const start = params_.extent.end_of(group_ - 1), end = params_.extent.end_of(group_);
+      int const first_row = start & -params_.row_alignment;
+      Clusters const own =
+          cover<Clusters, Tile>(end > start ? end - first_row : 0, params_.extent.columns);
+      if (position_ < int(own.size())) {
+        TileOrder<Clusters, PlainDivisor> const order(own, params_.panels);
+        auto const [m, n] = order.at(position_, Cluster::block());
+        position_ += gridDim.x / Cluster::kBlocks;
+        return {group_, first_row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth, end,
+                false};
+      }
+      position_ -= int(own.size());
+    }
+    return {};
+  }
+
+ private:
+  Params const& params_;
+  int group_ = 0;
+  int position_ = Cluster::own();  // Among the tiles of this group and those after it.
+};
+
+}  // namespace evt::sm90

@@ -1,0 +1,254 @@
+"""Derives an epilogue's backward pass, as another epilogue of the same product.
+
+A reduction over whole axes cannot feed a tile of the kernel that computes it. Those of the forward
+pass are *saved*: the forward kernel stores them too. Those that only the backward pass has are
+*carried*: they are both results and arguments of its kernel, which runs until they are all known.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from typing import NamedTuple
+
+from evt.autodiff.transpose import Cotangent, Transposer, kept_axes, varying_nodes
+from evt.ir import nodes
+from evt.ir.dims import ONE, Dim, Shape, volume
+from evt.ir.dtypes import DType, f32
+from evt.ir.errors import FusionError
+from evt.ir.graph import Graph, rewrite, walk
+from evt.ir.index import Index
+from evt.ir.nodes import Node
+from evt.ir.product import Product
+from evt.ir.reducers import SUM
+from evt.ir.sizes import PRODUCT_SIZES
+from evt.ir.spec import Parameter, Spec
+from evt.ir.views import View
+
+
+class Term(NamedTuple):
+    """One summand of a gradient."""
+
+    argument: int | None  # None for the product.
+    # Its place among the backward kernel's results, or else among the cotangents.
+    position: int
+    is_cotangent: bool = False
+    # If not None, the term has the shape of this view's axes. Each of its elements is to be added
+    # to the argument's at the view's one, row-major coordinate.
+    scatter: View | None = None
+
+
+@dataclass(frozen=True)
+class Backward:
+    graph: Graph  # In the element form. It has no results if no term needs a kernel.
+    terms: tuple[Term, ...]
+    # What the graph's first arguments are, in this order, by their positions in the forward pass.
+    arguments: tuple[int, ...]
+    cotangents: tuple[int, ...]
+    saved: tuple[int, ...]
+    # How many of its last arguments are the last results of the run before, and how many runs.
+    carried: int
+    runs: int
+
+
+def differentiate(graph: Graph, wanted: Collection[int | None], given: Collection[int]) -> Backward:
+    """The backward pass of a graph in the element form.
+
+    `wanted` has the arguments that need a gradient, with None for the product, and `given` the
+    results that have a cotangent.
+    """
+    return _Assembler(graph, wanted, given).finish()
+
+
+def differentiable_results(graph: Graph, wanted: Collection[int | None]) -> frozenset[int]:
+    varying = varying_nodes(graph, wanted)
+    return frozenset(store.result for node, store in graph.find(nodes.Store) if node in varying)
+
+
+def with_saved(graph: Graph, saved: Sequence[int]) -> Graph:
+    """The forward pass, with these reductions as further results."""
+    reductions, results, roots = graph.find(nodes.ReduceAxes), [*graph.results], [*graph.roots]
+    for position in saved:
+        node, action = reductions[position]
+        parameter, view, axes = _in_memory(graph.product, node, action, "saved")
+        roots.append(node.derive(nodes.Store(len(results), view, 1, axes), node))
+        results.append(parameter)
+    return replace(graph, results=tuple(results), roots=tuple(roots))
+
+
+class _Assembler:
+    def __init__(
+        self, graph: Graph, wanted: Collection[int | None], given: Collection[int]
+    ) -> None:
+        self._graph, self._product = graph, graph.product
+        # All that the kernel might read: arguments, cotangents, and then reductions.
+        self._readable = [*graph.arguments, *map(_gradient_of, graph.results)]
+        self._results: list[Parameter] = []
+        self._stores: list[Node] = []
+        self._final: set[Node] = set()  # The reductions that are gradients, and feed nothing.
+
+        self._transposer = Transposer(graph, wanted)
+        for node, store in graph.find(nodes.Store):
+            if store.result in given:
+                self._transposer.seed(node, store, len(graph.arguments) + store.result)
+        sources = list(self._transposer.run())
+        self._term_counts = Counter(_argument_of(node) for node, _, _ in sources)
+        self._terms = tuple(self._term(*source) for source in sources)
+
+    def _term(self, node: Node, domain: str | None, cotangent: Cotangent) -> Term:
+        product, argument = self._product, _argument_of(node)
+        if isinstance(node.action, nodes.Load):
+            parameter, view = self._graph.arguments[node.action.argument], node.action.view
+        else:
+            parameter = Parameter("acc", Spec.dense(product.a.dtype, product.shape))
+            view = product.plain_view(product.axes_of(None))
+        if node.operands:
+            raise FusionError(
+                f"`{parameter.name}` requires grad, but a table that is indexed by a tensor has no "
+                "gradient; detach it, or index it outside the epilogue and pass the rows",
+                node.location,
+            )
+
+        shape, all_axes = parameter.spec.shape, product.axes_of(domain)
+        axes = "".join(axis for axis in all_axes if axis in view.variables)
+        flat = view.then(View.reshape(shape, (volume(shape),)))
+        is_direct = _is_one_to_one(flat, volume(shape), axes, cotangent.width)
+        if not is_direct or "n" not in axes:
+            cotangent = self._transposer.narrowed(cotangent)
+        value = cotangent.within(*self._transposer.inside(view)).masked
+
+        if axes != all_axes:
+            over = "".join(axis for axis in all_axes if axis not in axes)
+            value = Node(nodes.ReduceAxes(SUM, over, domain), (value,), f32, name="sum")
+            self._final.add(value)
+            domain = axes
+        elif is_direct and (result := self._bare_cotangent(value, view, shape)) is not None:
+            return Term(argument, result, is_cotangent=True)
+
+        scatter = None
+        if not is_direct:
+            scatter = View(tuple(x for x in product.axes if x.name in axes), flat.coordinates)
+            view, shape = product.plain_view(axes), product.extents(axes)
+        is_last = is_direct and self._term_counts[argument] == 1 and not parameter.spec.flexible
+        dtype = parameter.spec.dtype if is_last else f32
+        action = nodes.Store(len(self._results), view, cotangent.width, domain)
+        self._stores.append(Node(action, (value,), dtype, location=node.location))
+        self._results.append(_dense(f"d_{parameter.name}", dtype, shape))
+        return Term(argument, action.result, scatter=scatter)
+
+    def _bare_cotangent(self, value: Node, view: View, shape: Shape) -> int | None:
+        """The result whose cotangent, as it lies in memory, is `value` stored through `view`."""
+        load = (value.operands[0] if isinstance(value.action, nodes.Cast) else value).action
+        if not isinstance(load, nodes.Load) or load.view != view:
+            return None
+        result = load.argument - len(self._graph.arguments)
+        return result if result >= 0 and self._graph.results[result].spec.shape == shape else None
+
+    def finish(self) -> Backward:
+        graph, reductions = self._graph, self._graph.find(nodes.ReduceAxes)
+        forward = {node: position for position, (node, _) in enumerate(reductions)}
+        used = list(walk(self._stores, enter=lambda node: node not in forward))
+        saved = [node for node in used if node in forward]
+        carried = [
+            node
+            for node in used
+            if isinstance(node.action, nodes.ReduceAxes)
+            and node not in forward
+            and node not in self._final
+        ]
+        loads = {node: self._load(node, "saved") for node in saved}
+        loads |= {node: self._load(node, "carried") for node in carried}
+
+        # Each node with loads for the reductions that it uses, and the run in which it is right.
+        cut: dict[Node, Node] = {}
+        runs: dict[Node, int] = dict.fromkeys(saved, 1)
+        for node in used:
+            if node not in forward:
+                cut[node] = node.with_operands(tuple(loads.get(x) or cut[x] for x in node.operands))
+                runs[node] = max((runs[x] for x in node.operands), default=1) + (node in loads)
+        roots = [*(cut[store] for store in self._stores), *(self._keep(cut[x]) for x in carried)]
+
+        read = self._needed_arguments(roots)
+        count, first_reduction = len(graph.arguments), len(graph.arguments) + len(graph.results)
+        return Backward(
+            replace(
+                graph,
+                arguments=tuple(self._readable[position] for position in read),
+                results=tuple(self._results),
+                roots=_renumbered(roots, read),
+            ),
+            self._terms,
+            arguments=tuple(x for x in read if x < count),
+            cotangents=tuple(x - count for x in read if count <= x < first_reduction),
+            saved=tuple(forward[node] for node in saved),
+            carried=len(carried),
+            runs=max((runs[store] for store in self._stores), default=0),
+        )
+
+    def _load(self, node: Node, prefix: str) -> Node:
+        assert isinstance(node.action, nodes.ReduceAxes)
+        parameter, view, _ = _in_memory(self._product, node, node.action, prefix)
+        self._readable.append(parameter)
+        return node.derive(nodes.Load(len(self._readable) - 1, view))
+
+    def _keep(self, node: Node) -> Node:
+        assert isinstance(node.action, nodes.ReduceAxes)
+        parameter, view, axes = _in_memory(self._product, node, node.action, "next")
+        self._results.append(parameter)
+        return node.derive(nodes.Store(len(self._results) - 1, view, 1, axes), node)
+
+    def _needed_arguments(self, roots: Sequence[Node]) -> list[int]:
+        """Those that are read, and those from whose shapes a launch learns a size."""
+        actions = (node.action for node in walk(roots))
+        read = {x.argument for x in actions if isinstance(x, nodes.Load | nodes.Scalar)}
+        for position, parameter in enumerate(self._graph.arguments):
+            if any(dim.symbols.difference(PRODUCT_SIZES) for dim in parameter.spec.shape):
+                read.add(position)
+        return sorted(read)
+
+
+def _renumbered(roots: Sequence[Node], arguments: Sequence[int]) -> tuple[Node, ...]:
+    positions = {old: new for new, old in enumerate(arguments)}
+
+    def rule(node: Node) -> Node:
+        if not isinstance(action := node.action, nodes.Load | nodes.Scalar):
+            return node
+        return node.derive(replace(action, argument=positions[action.argument]), *node.operands)
+
+    return rewrite(tuple(roots), rule)
+
+
+def _is_one_to_one(flat: View, size: Dim, axes: str, width: int) -> bool:
+    """True only where each of `size` elements is at one point, or one run of `width` columns."""
+    steps = {axis: width if axis.name == "n" else 1 for axis in flat.axes if axis.name in axes}
+    digits = [(Index.of(x) // step, (x.extent or ONE) / step) for x, step in steps.items()]
+    if flat.bounds or volume(extent for _, extent in digits) != size:
+        return False
+    for order in permutations(digits):
+        position = Index()
+        for digit, extent in order:
+            position = position * extent + digit
+        if (position,) == flat.coordinates:
+            return True
+    return False
+
+
+def _in_memory(
+    product: Product, node: Node, action: nodes.ReduceAxes, prefix: str
+) -> tuple[Parameter, View, str]:
+    """The tensor that holds a reduction, its view, and its axes."""
+    axes = kept_axes(product, action)
+    name = f"{prefix}_{node.name or action.reducer.name}"
+    return _dense(name, node.dtype, product.extents(axes)), product.plain_view(axes), axes
+
+
+def _argument_of(node: Node) -> int | None:
+    return node.action.argument if isinstance(node.action, nodes.Load) else None
+
+
+def _gradient_of(result: Parameter) -> Parameter:
+    return replace(result, name=f"d_{result.name}")
+
+
+def _dense(name: str, dtype: DType, shape: Shape) -> Parameter:
+    return Parameter(name, Spec.dense(dtype, shape))

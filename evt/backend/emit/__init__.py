@@ -1,0 +1,1 @@
+"""Prints a plan: as C++, in words, or as a picture."""

@@ -1,0 +1,1 @@
+"""Decides everything about a kernel that its graph leaves open."""

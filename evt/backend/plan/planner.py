@@ -1,0 +1,192 @@
+"""The plan: everything about a kernel, decided. Templates only print it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from evt.backend.config import Config
+from evt.backend.cpp import c_literal
+from evt.backend.families import FAMILIES
+from evt.backend.interface import Interface, Port
+from evt.backend.plan import checks
+from evt.backend.plan.batch_merge import RowStrides, mergeable_strides
+from evt.backend.plan.checks import Check
+from evt.backend.plan.workload import workload_of
+from evt.backend.sm90.nodes import STRIDE_TYPES, tile_layout
+from evt.backend.targets import contiguous_axis, operand_alignment
+from evt.backend.visitors.functors import Functor
+from evt.backend.visitors.implementations import (
+    Alignment,
+    Braces,
+    Context,
+    ViewStruct,
+    address,
+    reducer_type,
+    stride,
+)
+from evt.backend.visitors.tree import Phase, make_phases
+from evt.ir import nodes
+from evt.ir.graph import Graph
+from evt.ir.nodes import Access
+from evt.ir.target import Target
+
+
+class Slot(NamedTuple):
+    """A reduction's partial results in the workspace."""
+
+    member: str
+    reducer: str
+    extents: tuple[str, ...]  # Along l, rows and columns.
+
+
+class CollectiveTile(NamedTuple):
+    """C or D."""
+
+    element: str = "void"
+    contiguous: str = "n"  # The axis along which it is.
+    address: str = "nullptr"
+    strides: Braces = ()
+
+    @property
+    def layout(self) -> str:
+        return STRIDE_TYPES[self.contiguous]
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    target: Target
+    config: Config
+    interface: Interface
+    python_source: str
+    reason: str  # Which kernel this is, and why.
+
+    functors: tuple[Functor, ...]
+    views: tuple[ViewStruct, ...]
+    gemm: Phase | None  # None where no result depends on the product.
+    finishers: tuple[Phase, ...]
+    slots: tuple[Slot, ...]
+    c: CollectiveTile
+    d: CollectiveTile
+    family: Mapping[str, object]  # What only the family's own template prints.
+    shared_memory: Mapping[str, int]
+
+    operands: tuple[Braces, ...]  # a and b, as `evt::Operand`.
+    merged_strides: tuple[RowStrides, ...]  # Empty where a batch cannot run as one product.
+    dense_strides: tuple[tuple[str, str], ...]
+    # Those that always apply, those for a product that is not empty, and those for k > 0.
+    checks: tuple[Check, ...]
+    tile_checks: tuple[Check, ...]
+    operand_checks: tuple[Check, ...]
+
+    # By member, the literals that a C program starts from. None for a launch from Python, which
+    # sets every member, and whose build must not depend on the numbers of one call.
+    defaults: Mapping[str, str] | None = None
+
+
+def make_plan(
+    graph: Graph,
+    target: Target,
+    config: Config,
+    *,
+    name: str,
+    fast_math: bool,
+    python_source: str,
+    reason: str,
+) -> Plan:
+    family, workload = FAMILIES[target.family], workload_of(graph, target)
+    context, phases = make_phases(graph, family.implementations, name=name, fast_math=fast_math)
+    interface = context.interface
+    alignments = _alignments(phases)
+    operands = ((interface.a, -1), (interface.b, -2))
+    # On SM80, stream-K's workspace depends on the shape, and is asked for before strides are known.
+    keeps_shape = config.stream_k and target.family == "sm80"
+    merged = None if keeps_shape else mergeable_strides(graph, interface)
+    return Plan(
+        graph,
+        target,
+        config,
+        interface,
+        python_source,
+        reason,
+        functors=tuple(context.functors.values()),
+        views=tuple(context.views),
+        gemm=next((phase for phase in phases if phase.domain is None), None),
+        finishers=tuple(phase for phase in phases if phase.domain is not None),
+        slots=tuple(_slots(context)),
+        c=_collective_tile(context, Access.C),
+        d=_collective_tile(context, Access.D),
+        family=family.describe(workload, config),
+        shared_memory=family.budget(workload, config),
+        operands=tuple(_operand(*operand) for operand in operands),
+        merged_strides=tuple(merged or ()),
+        dense_strides=tuple(x for port in interface.ports for x in checks.dense_strides(port)),
+        checks=(
+            *checks.size_checks(graph, interface),
+            *checks.address_checks((*interface.operands, *alignments)),
+        ),
+        tile_checks=tuple(x for item in alignments.items() for x in checks.alignment_checks(*item)),
+        operand_checks=tuple(
+            check
+            for port, _ in operands
+            for check in checks.alignment_checks(
+                port, Alignment(operand_alignment(port.spec), whole_runs=target.family == "sm80")
+            )
+        ),
+    )
+
+
+def with_defaults(plan: Plan, numbers: Mapping[int, float]) -> Plan:
+    """`numbers` has the arguments that are passed by value, by their positions."""
+    ports = plan.interface.arguments
+    defaults = {
+        ports[position].member.name: c_literal(number, ports[position].spec.dtype)
+        for position, number in numbers.items()
+    }
+    return replace(plan, defaults=defaults)
+
+
+def _alignments(phases: tuple[Phase, ...]) -> dict[Port, Alignment]:
+    """For each tensor that is used, the most that any of its nodes asks."""
+    alignments: dict[Port, Alignment] = {}
+    for visitor in (visitor for phase in phases for visitor in phase.visitors.values()):
+        if visitor.port is not None:
+            own, known = visitor.alignment, alignments.get(visitor.port, Alignment())
+            whole_runs = known.whole_runs or (own.whole_runs and own.elements > 1)
+            alignments[visitor.port] = Alignment(
+                max(own.elements, known.elements), whole_runs, own.uses_tma or known.uses_tma
+            )
+    return alignments
+
+
+def _slots(context: Context) -> Iterator[Slot]:
+    in_tiles = {
+        "l": "args.l",
+        "m": "evt::row_bands<Tiling>(args.m)",
+        "n": "evt::column_bands<Tiling>(args.n)",
+    }
+    for node, partial in context.graph.find(nodes.Partial):
+        reduction = partial.reduction
+        axes = context.graph.product.axes_of(reduction.domain)
+        reduced = reduction.axes if reduction.domain is None else ""
+        extents = (
+            in_tiles[x] if x in reduced else f"args.{x}" if x in axes else "1" for x in "lmn"
+        )
+        reducer = reducer_type(reduction.reducer, node)
+        yield Slot(context.slots[partial.slot], reducer, tuple(extents))
+
+
+def _collective_tile(context: Context, access: Access) -> CollectiveTile:
+    for node in context.graph.nodes:
+        if isinstance(action := node.action, nodes.Load | nodes.Store) and action.access is access:
+            port = context.interface.port_of(action)
+            contiguous, strides = tile_layout(port, action.view)
+            return CollectiveTile(node.dtype.cpp, contiguous, address(port), strides)
+    return CollectiveTile()
+
+
+def _operand(port: Port, k_axis: int) -> Braces:
+    rank = len(port.spec.shape)
+    other_axis = rank - 1 if contiguous_axis(port.spec, k_axis) == -2 else rank - 2
+    batch_stride = stride(port, 0 if rank == 3 else None)
+    return f"args.{port.member.name}", stride(port, other_axis), batch_stride

@@ -1,0 +1,36 @@
+"""Sums up a lowered graph for those who choose its tile."""
+
+from functools import lru_cache
+
+from evt.backend.families import FAMILIES
+from evt.backend.family import Workload
+from evt.backend.visitors.tree import make_phases
+from evt.ir import nodes
+from evt.ir.graph import Graph, walk
+from evt.ir.nodes import Access, Node
+from evt.ir.reducers import ARGMAX, LOGSUMEXP, SHIFTED_LOGSUMEXP
+from evt.ir.target import Target
+
+
+@lru_cache(maxsize=256)
+def workload_of(graph: Graph, target: Target) -> Workload:
+    _, phases = make_phases(graph, FAMILIES[target.family].implementations)
+    visitors = (item for phase in phases if phase.domain is None for item in phase.visitors.items())
+    needs = {alias: visitor.shared for alias, visitor in visitors}
+    return Workload(graph, target, needs, sum(map(_instructions, graph.gemm_nodes)))
+
+
+def _instructions(node: Node) -> int:
+    match node.action:
+        case nodes.Fused(_, outputs):
+            actions = (inner.action for inner in walk(outputs))
+            return sum(action.op.cost for action in actions if isinstance(action, nodes.Pointwise))
+        case nodes.Load(access=access) | nodes.Store(access=access):
+            if access is Access.DIRECT:
+                return 8
+            return int(access not in (Access.SCALAR, Access.ROW, Access.COLUMN))
+        case nodes.Partial(_, reduction):
+            return 7 if reduction.reducer in (LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX) else 3
+        case nodes.ReduceGroup():
+            return 1
+    return 0

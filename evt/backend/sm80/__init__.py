@@ -1,0 +1,1 @@
+"""Kernels for Ampere and Ada, which need no TMA."""

@@ -1,0 +1,79 @@
+"""The configurations among which the SM90 cost model chooses.
+
+Each is a kernel that a server may have to build. These are the ones that gained the most, of about
+150 that were timed at 1,300 shapes.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from evt.backend.config import Config
+from evt.backend.family import Workload
+from evt.backend.sm90.tile import accumulators, may_promote
+from evt.ir.tiling import least_subtile_columns
+
+# With more instructions than this, an epilogue is apt to spill beside more than 128 accumulators.
+_LIGHT_EPILOGUE = 24
+# Blocks one above the other share their columns. Blocks side by side need no cluster to share their
+# rows: the card merges the reads of neighbours, unless they are multicast.
+_ALONE, _TWO, _FOUR = (1, 1), (2, 1), (4, 1)
+
+
+class _Row(NamedTuple):
+    schedule: str
+    cluster: tuple[int, int]
+    tiles: str  # Rows×columns. Those with a * split k where that pays.
+    swaps: bool = False
+    line: int = 128  # The bytes of a stage's depth.
+
+
+_FOR_ALL = (
+    _Row("pingpong", _ALONE, "8×64 8×64* 16×64* 48×64", swaps=True, line=256),
+    _Row("pingpong", _TWO, "80×64 96×64", swaps=True, line=256),
+    _Row("cooperative", _TWO, "80×128 96×128* 120×128 144×128 144×128* 192×128", swaps=True),
+    _Row("cooperative", _TWO, "216×128 240×128 144×256 176×256", swaps=True),
+    _Row("pingpong", _TWO, "112×128 144×128 160×128 176×128 112×192", swaps=True),
+    _Row("cooperative", _TWO, "128×96 128×160 128×224 128×256 128×256* 256×160"),
+    _Row("pingpong", _TWO, "64×128* 128×64 128×128 128×128* 128×160 128×192 192×96"),
+    _Row("pingpong", _FOUR, "64×64", line=256),
+    _Row("pingpong", _FOUR, "80×64", swaps=True, line=256),
+    _Row("cooperative", _FOUR, "80×128", swaps=True),
+    _Row("pingpong", _TWO, "64×64* 64×96", line=256),
+    _Row("pingpong", _ALONE, "64×32* 64×32", line=256),
+)
+# Promotion keeps the tensor cores busy only if two warp groups take turns on each stage.
+_FOR_PROMOTION = (
+    _Row("pingpong", _ALONE, "8×64 8×64* 32×64", swaps=True, line=256),
+    _Row("pingpong", _TWO, "48×64", swaps=True, line=256),
+    _Row("cooperative", _TWO, "80×128 112×128 144×128 160×128 176×128", swaps=True),
+    _Row("cooperative", _TWO, "128×64 128×64* 128×96 128×128 128×128* 128×192 256×128"),
+    _Row("pingpong", _TWO, "64×64", line=256),
+    _Row("pingpong", _ALONE, "64×32* 64×32", line=256),
+)
+
+
+def candidates(workload: Workload, given: Config) -> Iterator[Config]:
+    graph = workload.graph
+    promotes, grouped = may_promote(graph) and not given.fast_accum, graph.product.grouped
+    least = least_subtile_columns(graph)
+    lowest = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
+    for row in (*(_FOR_PROMOTION if promotes else _FOR_ALL), *lowest):
+        # Groups differ in height, so no number of rows fits them, and their clusters cannot turn.
+        if grouped and row.swaps:
+            continue
+        for tile in row.tiles.split():
+            rows, columns = map(int, tile.rstrip("*").split("×"))
+            config = Config(
+                tile=(rows, columns, row.line // graph.product.a.dtype.size),
+                fast_accum=not promotes and may_promote(graph),
+                cluster=(1, 2) if grouped and row.cluster != _ALONE else row.cluster,
+                schedule=row.schedule,
+                stream_k=tile.endswith("*") and not grouped,
+                swap_operands=row.swaps,
+            )
+            if (
+                promotes
+                or workload.instructions <= _LIGHT_EPILOGUE
+                or accumulators(graph, config) <= 128
+            ):
+                yield config

@@ -1,0 +1,243 @@
+"""The cost model that picks a Hopper kernel. Times are in cycles of one multiprocessor.
+
+It works on arrays, with an entry for each configuration, and for each size if there are several.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from evt.backend.config import Config
+from evt.backend.family import Estimator, Problem, Workload, ceil_div
+from evt.backend.sm90.buffers import WHOLE_LINE
+from evt.backend.sm90.tile import BAND, Part, needs_pairs, promotes, subtile_rows
+from evt.ir import nodes
+
+_MULTIPROCESSORS = 132
+# A cluster must lie in one group of multiprocessors, and those groups are of uneven sizes.
+_RESIDENT_CLUSTERS = {1: 132, 2: 66, 3: 39, 4: 30}
+_TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
+
+
+class Constants(NamedTuple):
+    """A fit to an H100's times, by `benchmarks/fit_model.py`. Rates are for one cycle."""
+
+    launch: float = 3240
+    cluster_launch: float = 201  # For each doubling of a cluster.
+    split_launch: float = 553  # For a kernel that can split k.
+    late_launch: float = 524  # For one that leaves the next no room to get ready.
+    first_stage: float = 0.0131  # For each of its bytes, before any work can start.
+    step: float = 0.705  # From one stage to the next.
+    tile: float = 160  # From one tile to the next.
+    overlap: float = 4.63  # The power in the norm of times that run side by side.
+
+    shared_rate: float = 136  # Bytes that the instructions read.
+    intake_rate: float = 87.6  # Bytes that reach one multiprocessor.
+    l2_rate: float = 4260  # Bytes for the whole card.
+    coalescing: float = 0.5  # The share of their reads of a that neighbouring blocks can merge.
+    far_rate: float = 8440  # Bytes that a wave needs for the first time.
+    read_rate: float = 2340  # Bytes from memory,
+    write_rate: float = 88600  # and to it.
+    half_rate_blocks: float = 16  # This many busy blocks get half of the memory's rate.
+    uneven_pairs: float = 0.281  # The share of idle multiprocessors whose bandwidth is then lost.
+    memory_overlap: float = 4.03  # As `overlap`.
+
+    # The clock falls as the card draws more power: for multiplying, and for each byte read.
+    multiply_power: float = 0.142
+    shared_power: float = 0.000146
+    pingpong: float = 0.973  # Its main loop, against a cooperative one.
+    splitting: float = 0.0324  # How much longer that of a kernel that can split k is.
+    promotion: float = 0.00493  # How much longer a cooperative main loop is for it,
+    pingpong_promotion: float = 0.662  # and one in which a lone warp group waits for its own sums.
+
+    instruction: float = 0.00697  # For each element of a tile, with both warp groups at it.
+    element: float = 0.0127  # What any epilogue takes for each element,
+    byte: float = 0.0189  # and for each byte of it that goes through shared memory.
+    short_byte: float = 0.00131  # More for those that are stored in short lines.
+    pair: float = 0.0186  # Swapped operands trade sums for pairs of columns,
+    row_reduction: float = 0.298  # and reduce rows across more lanes.
+    subtile: float = 234
+    exposed: float = 0.948  # The share of a cooperative epilogue for which the tensor cores wait.
+    lone: float = 1.38  # How much longer one warp group takes by itself,
+    beside: float = 2.27  # and beside the other's main loop.
+
+    handover: float = 1410  # Until the owner of a split tile has the first sums,
+    helper: float = 1.13  # for each of its helpers,
+    helper_sum: float = 0.0977  # for each sum of each,
+    uneven_sum: float = 0.333  # and for each sum besides, where tiles are cut at different steps.
+
+
+class Kernels(NamedTuple):
+    """What the model reads of configurations: a number, or an array, in each field."""
+
+    rows: Any
+    columns: Any
+    depth: Any
+    down: Any
+    across: Any
+    turns: Any  # As in sm90/tile_order.hpp.
+    spare_rows: Any  # A group ends, on average, in the middle of a cluster.
+    clusters: Any
+    is_pingpong: Any
+    splits: Any
+    promotes: Any
+    operand_size: Any
+    shared_bytes: Any  # What the instructions read for a stage.
+    subtiles: Any
+    instructions: Any
+    pairs: Any
+    row_reductions: Any
+    loaded: Any  # Bytes for each element,
+    stored: Any
+    stored_short: Any  # and those of them in short lines.
+
+    @classmethod
+    def of(cls, workload: Workload, configs: Sequence[Config]) -> Self:
+        rows = [cls._one(workload, config) for config in configs]
+        return cls(*map(np.array, zip(*rows, strict=True)))
+
+    @classmethod
+    def _one(cls, workload: Workload, config: Config) -> Self:
+        assert config.tile and config.cluster and config.subtile_columns
+        (rows, columns, depth), (down, across) = config.tile, config.cluster
+        graph, part, needs = workload.graph, Part.of(config), workload.needs.values()
+        size, blocks = graph.product.a.dtype.size, down * across
+        over_columns = sum("n" in x.reduction.axes for _, x in graph.find(nodes.Partial))
+        return cls(
+            rows,
+            columns,
+            depth,
+            down,
+            across,
+            turns=config.cluster == (2, 1) and not graph.product.grouped,
+            spare_rows=graph.product.grouped * rows * down // 2,
+            clusters=_RESIDENT_CLUSTERS.get(blocks, 120 // blocks),
+            is_pingpong=config.schedule == "pingpong",
+            splits=config.stream_k,
+            promotes=promotes(graph, config),
+            operand_size=size,
+            shared_bytes=rows * columns // (BAND * part.width) * (BAND + part.width) * depth * size,
+            subtiles=rows * columns // (subtile_rows(graph, config) * config.subtile_columns),
+            instructions=workload.instructions,
+            pairs=part.is_swapped and needs_pairs(graph),
+            row_reductions=part.is_swapped * over_columns,
+            loaded=sum(need.loaded for need in needs),
+            stored=sum(need.stored for need in needs),
+            stored_short=sum(
+                x.stored for x in needs if x.stored * config.subtile_columns < WHOLE_LINE
+            ),
+        )
+
+
+def estimator(workload: Workload, configs: Sequence[Config]) -> Estimator:
+    return partial(estimate, Kernels.of(workload, configs))
+
+
+def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> Any:  # noqa: B008
+    x, (l, m, n, k) = kernels, problem
+    tile_rows, tile_columns = ceil_div(m + x.spare_rows, x.rows), ceil_div(n, x.columns)
+    odd_row = tile_rows % 2 * x.turns
+    jobs = ceil_div(tile_rows - odd_row, x.down) * ceil_div(tile_columns, x.across)
+    jobs = l * (jobs + odd_row * ceil_div(tile_columns, 2))
+    waves, steps, blocks = ceil_div(jobs, x.clusters), ceil_div(k, x.depth), x.down * x.across
+    left = jobs - (waves - 1) * x.clusters
+    sharers = x.splits * count_sharers(left, x.clusters, steps, *tile_cost(x))
+
+    # The last wave may leave multiprocessors idle, and then the others have less to wait for.
+    tiles = l * tile_rows * tile_columns
+    reading = l * ((m + n) * k * x.operand_size + x.loaded * m * n) / c.read_rate / tiles
+    writing = l * x.stored * m * n / c.write_rate / tiles
+    step = partial(_step, x, problem, c, turned=odd_row / tile_rows)
+    all_blocks, last_blocks = x.clusters * blocks, np.maximum(left, sharers) * blocks
+    last_steps = ceil_div(steps * left, np.maximum(left, sharers))
+
+    def with_memory(cycles: Any, alone: Any, busy: Any) -> Any:
+        return _overlapped(c.memory_overlap, cycles, alone * (busy + c.half_rate_blocks))
+
+    whole, epilogue = steps * step(all_blocks) + c.tile, _epilogue(x, c)
+    hidden = _overlapped(c.overlap, whole, (whole + epilogue * c.beside) / 2)
+    period = np.where(x.is_pingpong, hidden, whole + epilogue * c.exposed)
+    body = (waves - 1) * with_memory(period, reading + writing, all_blocks)
+    # Lone blocks first take one multiprocessor of each pair. Those that share a pair get less.
+    is_uneven = (blocks == 1) & (2 * last_blocks > _MULTIPROCESSORS)
+    rivals = last_blocks + c.uneven_pairs * is_uneven * (_MULTIPROCESSORS - last_blocks)
+    last = with_memory(last_steps * step(last_blocks), reading * last_steps / steps, rivals)
+    end = with_memory(epilogue * np.where(x.is_pingpong, c.lone, 1), writing, left * blocks)
+
+    start = c.launch + c.cluster_launch * np.log2(blocks) + c.split_launch * x.splits
+    # With half of the card free, the next kernel can get ready beside this one.
+    start = start + c.late_launch * ((waves > 1) | (2 * last_blocks > _MULTIPROCESSORS))
+    fill = c.first_stage * (np.minimum(x.rows, m) + x.columns) * x.depth * x.operand_size
+    return start + fill + body + last + _handover(x, c, left, sharers) + end
+
+
+def tile_cost(x: Kernels) -> tuple[Any, Any]:
+    """sm90/gemm.hpp's rough figures: the cycles of a step, and the sums of a block."""
+    line, sums = x.depth * x.operand_size, x.rows * x.columns
+    return np.maximum(sums * line // _TENSOR_RATE, (x.rows + x.columns) * line // 50), sums
+
+
+def count_sharers(tiles: Any, clusters: Any, depth: Any, step: Any, sums: Any) -> Any:
+    """As in stream_k_split.hpp: the clusters that share a last wave of `tiles`, or 0 if none do."""
+    first, helper, uneven = 3500, sums // 11 + 20, sums * 3 // 10 + 1000
+
+    def time(sharers: Any) -> Any:
+        handover = first + helper * (ceil_div(sharers, tiles) - 1) + (sharers % tiles > 0) * uneven
+        return ceil_div(tiles * depth, sharers) * step + handover
+
+    parts = np.minimum(np.sqrt(depth * step // helper).astype(int), depth)
+    even = tiles * np.maximum(np.minimum(parts, clusters // tiles), 1)
+    best = np.where((clusters <= tiles * parts) & (time(clusters) < time(even)), clusters, even)
+    return best * (time(best) < depth * step)
+
+
+def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) -> Any:
+    """One stage, with so many blocks at work, and a share `turned` of their clusters turned."""
+    _, m, n, _ = problem
+    line, tile_columns = x.depth * x.operand_size, ceil_div(n, x.columns)
+    a, b = m / ceil_div(m, x.rows) * line, n / tile_columns * line
+    multiply = x.rows * x.columns * line / _TENSOR_RATE
+
+    # What is not multicast is merged on its way from L2, if neighbouring blocks read it too.
+    abreast = np.minimum(tile_columns, 16)
+    merged = np.where(x.across > 1, 1 / x.across, 1 - c.coalescing * (1 - 1 / abreast))
+    from_l2 = (1 - turned) * (a * merged + b / x.down) + turned * (a / 2 + b)
+    high = np.clip(blocks / abreast, 1, ceil_div(m, x.rows))
+    far = a * high + b * blocks / high
+
+    power = (
+        (c.multiply_power * multiply + c.shared_power * x.shared_bytes) * blocks / _MULTIPROCESSORS
+    )
+    promotion = x.promotes * np.where(x.is_pingpong, c.pingpong_promotion, c.promotion)
+    longest = _overlapped(
+        c.overlap,
+        multiply * (1 + promotion) + power,
+        x.shared_bytes / c.shared_rate,
+        (a + b) / c.intake_rate,
+        from_l2 * blocks / c.l2_rate,
+        far / c.far_rate,
+    )
+    return c.step + longest * np.where(x.is_pingpong, c.pingpong, 1) * (1 + c.splitting * x.splits)
+
+
+def _epilogue(x: Kernels, c: Constants) -> Any:
+    """One tile's, with both warp groups at it."""
+    own = c.instruction * x.instructions + c.element + c.byte * (x.loaded + x.stored)
+    own = own + c.short_byte * x.stored_short
+    swapped = c.pair * x.pairs + c.row_reduction * x.row_reductions
+    return x.rows * x.columns * (own + swapped) + c.subtile * x.subtiles / 2
+
+
+def _handover(x: Kernels, c: Constants, tiles: Any, sharers: Any) -> Any:
+    sums, helpers = x.rows * x.columns, ceil_div(sharers, tiles) - 1
+    adding = (
+        helpers * (c.helper + c.helper_sum * sums) + (sharers % tiles > 0) * c.uneven_sum * sums
+    )
+    return (sharers > 0) * (c.handover + adding)
+
+
+def _overlapped(power: float, *times: Any) -> Any:
+    """The longest, and a little more where others come close to it."""
+    return sum(time**power for time in times) ** (1 / power)

@@ -1,0 +1,306 @@
+"""What a node implementation gives, and the implementations that every family shares.
+
+An implementation is a function from a node to a `Visitor`: its type, its `Arguments`, and what it
+needs of shared memory and of its tensor. None of them knows the tile: in C++, that is `Tiling`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from evt.backend import cpp
+from evt.backend.interface import Interface, Port
+from evt.backend.names import Scope, identifier, type_name
+from evt.backend.visitors.functors import Functor, make_functor
+from evt.ir import nodes
+from evt.ir.dims import ONE
+from evt.ir.graph import Graph
+from evt.ir.nodes import Access, Action, Node
+from evt.ir.reducers import Reducer
+from evt.ir.tiling import plain_axes, repeat_width, vector_length
+from evt.ir.views import View
+
+A = TypeVar("A", bound=Action)
+# A braced initialiser: its items are expressions, or further initialisers.
+Braces = tuple["str | Braces", ...]
+
+
+class SharedNeed(NamedTuple):
+    """Bytes of shared memory for each..."""
+
+    loaded: float = 0  # element of a subtile, in each load stage,
+    stored: float = 0  # element of a subtile, in each store stage,
+    row: int = 0  # row of the tile,
+    column: int = 0  # column of the tile,
+    tile: int = 0  # and tile, in each of a vector's buffers.
+
+    @property
+    def is_loaded(self) -> bool:
+        return any((self.loaded, self.row, self.column, self.tile))
+
+
+class Alignment(NamedTuple):
+    """What the launcher must check of a tensor."""
+
+    elements: int = 1  # Divides the address and the strides.
+    whole_runs: bool = False  # Whether it divides the size of the unit axis, too.
+    uses_tma: bool = False
+
+
+@dataclass(frozen=True)
+class Visitor:
+    name: str  # What its alias would like to be called.
+    type: str
+    arguments: Braces = ()
+    shared: SharedNeed = field(default_factory=SharedNeed)
+    port: Port | None = None
+    alignment: Alignment = field(default_factory=Alignment)
+    is_op: bool = False  # One of evt's ops, which a family wraps in its `Node`.
+
+
+class ViewStruct(NamedTuple):
+    name: str
+    text: str  # As Python would index the tensor.
+    unit_axis: int
+    is_optional: bool
+    lookups: int
+    coordinates: tuple[str, ...]
+    conditions: tuple[str, ...]
+
+
+@dataclass
+class Context:
+    """What implementations can ask for, and where the structs that they need are collected."""
+
+    graph: Graph
+    interface: Interface
+    fast_math: bool
+    types: Scope
+    functors: dict[Node, Functor] = field(default_factory=dict)
+    views: list[ViewStruct] = field(default_factory=list)
+    slots: dict[int, str] = field(default_factory=dict)  # Each one's member of `Scratch`.
+    _slot_names: Scope = field(default_factory=Scope)
+
+    def slot(self, node: Node, slot: int) -> str:
+        if slot not in self.slots:
+            self.slots[slot] = self._slot_names.claim(identifier(node.name or "partials"))
+        return self.slots[slot]
+
+    def view(self, port: Port, view: View) -> str:
+        """Declare the struct for a view, and give its name."""
+        axes, unit_axis, flexible = long_axes(port), port.spec.unit_axis, port.spec.flexible
+        conditions = []
+        for coordinate, limit in view.bounds:
+            position = cpp.index(coordinate, "size")
+            conditions += [f"0 <= {position}"] * (not coordinate.is_nonnegative)
+            conditions.append(f"{position} < {cpp.size(limit, 'size')}")
+        struct = ViewStruct(
+            self.types.claim(type_name(port.member.name, "view")),
+            f"{port.parameter.name}{view}",
+            axes.index(unit_axis) if unit_axis in axes and unit_axis not in flexible else -1,
+            port.spec.default is not None,
+            sum(name.startswith("i") for name in view.variables),
+            tuple(cpp.index(view.coordinates[axis], "size") for axis in axes) or ("0",),
+            tuple(conditions) or ("true",),
+        )
+        self.views.append(struct)
+        return struct.name
+
+
+Implementation = Callable[[Context, Node], Visitor]
+# By action, and for loads and stores by access too.
+Implementations = Mapping[tuple[type[Action], Access | None], Implementation]
+
+
+def action_of(node: Node, kind: type[A]) -> A:
+    assert isinstance(node.action, kind)
+    return node.action
+
+
+def memory_action(node: Node) -> nodes.Load | nodes.Store:
+    assert isinstance(node.action, nodes.Load | nodes.Store)
+    return node.action
+
+
+def memory_name(node: Node, port: Port) -> str:
+    return type_name(type(node.action).__name__, port.member.name)
+
+
+def long_axes(port: Port) -> list[int]:
+    return [axis for axis, extent in enumerate(port.spec.shape) if extent != ONE]
+
+
+def address(port: Port) -> str:
+    is_const = port.member.c_type.startswith("const")
+    return f"static_cast<{port.spec.dtype.cpp}{' const' * is_const}*>(args.{port.member.name})"
+
+
+def stride(port: Port, axis: int | None) -> str:
+    member = None if axis is None else port.strides[axis]
+    if member is not None:
+        return f"args.{member.name}"
+    return "1" if axis is not None and axis == port.spec.unit_axis else "0"
+
+
+def plain_stride(port: Port, view: View, name: str) -> str:
+    """The tensor's stride along the product's axis `name`."""
+    return stride(port, (plain_axes(view) or {}).get(name))
+
+
+def absent(port: Port) -> str:
+    """What an optional tensor reads as where it is left out."""
+    spec = port.spec
+    return "{}" if spec.default is None else cpp.literal(spec.default, spec.dtype)
+
+
+def absent_element(port: Port) -> str:
+    """The same in the tensor's own type, for CUTLASS's nodes."""
+    return "{}" if port.spec.default is None else f"{port.spec.dtype.cpp}({absent(port)})"
+
+
+def tensor(port: Port) -> Braces:
+    """An `evt::Tensor`."""
+    strides = tuple(stride(port, axis) for axis in long_axes(port)) or ("0",)
+    return address(port), strides, "sizes"
+
+
+def _number(context: Context, node: Node) -> tuple[str, str]:
+    """The name and the value of a scalar that the host knows."""
+    if isinstance(node.action, nodes.Scalar):
+        member = context.interface.arguments[node.action.argument].member
+        return type_name("scalar", member.name), f"args.{member.name}"
+    size = cpp.size(action_of(node, nodes.SizeOf).size, "args")
+    return "Size", f"{cpp.fragment_type(node.dtype)}({size})"
+
+
+def scalar_broadcasts(template: str) -> Implementations:
+    """Scalars by value and by address. CUTLASS's node has the same form on SM80 and SM100."""
+
+    def by_value(context: Context, node: Node) -> Visitor:
+        name, value = _number(context, node)
+        return Visitor(name, f"{template}<{cpp.fragment_type(node.dtype)}>", ((value,), (), ()))
+
+    def by_address(context: Context, node: Node) -> Visitor:
+        action = memory_action(node)
+        port = context.interface.port_of(action)
+        batch_stride = plain_stride(port, action.view, "l")
+        return Visitor(
+            memory_name(node, port),
+            f"{template}<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
+            (() if port.spec.default is None else (absent_element(port),), (address(port),), ()),
+            port=port,
+        )
+
+    return {
+        (nodes.Scalar, None): by_value,
+        (nodes.SizeOf, None): by_value,
+        (nodes.Load, Access.SCALAR): by_address,
+    }
+
+
+def _value(context: Context, node: Node) -> Visitor:
+    name, value = _number(context, node)
+    return Visitor(name, f"evt::Value<{cpp.fragment_type(node.dtype)}>", (value,), is_op=True)
+
+
+def _coordinate(context: Context, node: Node) -> Visitor:
+    axis = action_of(node, nodes.Coordinate).axis
+    return Visitor(type_name("coordinate", axis), f"evt::Coordinate<'{axis}'>", is_op=True)
+
+
+def _compute(context: Context, node: Node) -> Visitor:
+    name = context.types.claim("Math")
+    functor = make_functor(name, action_of(node, nodes.Fused), fast_math=context.fast_math)
+    context.functors[node] = functor
+    return Visitor(f"Compute{name.removeprefix('Math')}", f"evt::Compute<{name}>", is_op=True)
+
+
+def _pick(context: Context, node: Node) -> Visitor:
+    parity = action_of(node, nodes.Pick).parity
+    return Visitor(("PickEven", "PickOdd")[parity], f"evt::Pick<{parity}>", is_op=True)
+
+
+def _interleave(context: Context, node: Node) -> Visitor:
+    return Visitor("Interleave", "evt::Interleave", is_op=True)
+
+
+def _direct(context: Context, node: Node) -> Visitor:
+    action = memory_action(node)
+    port = context.interface.port_of(action)
+    # A finisher's threads hold one element each.
+    in_gemm = node in context.graph.gemm_nodes
+    vector = vector_length(action.view, port.spec) if in_gemm else 1
+    arguments = tensor(port)
+    if isinstance(action, nodes.Store):
+        template, width = "evt::Store", action.width
+    else:
+        template, width = "evt::Load", repeat_width(action.view)
+        arguments = (arguments, absent(port))
+    view = context.view(port, action.view)
+    return Visitor(
+        memory_name(node, port),
+        f"{template}<{node.dtype.cpp}, {view}, /*kVector=*/{vector}, /*kWidth=*/{width}>",
+        arguments,
+        port=port,
+        alignment=Alignment(vector, whole_runs=True),
+        is_op=True,
+    )
+
+
+def reducer_type(reducer: Reducer, reduction: Node) -> str:
+    return f"{reducer.cpp}<{cpp.fragment_type(reduction.operands[0].dtype)}>"
+
+
+def _flags(**flags: bool) -> str:
+    return ", ".join(f"/*{name}=*/{str(flag).lower()}" for name, flag in flags.items())
+
+
+def _reduce_group(context: Context, node: Node) -> Visitor:
+    action = action_of(node, nodes.ReduceGroup)
+    return Visitor(
+        type_name("group", action.reducer.name),
+        f"evt::ReduceGroup<{reducer_type(action.reducer, node)}, /*kWidth=*/{action.width}>",
+        is_op=True,
+    )
+
+
+def _partial(context: Context, node: Node) -> Visitor:
+    action = action_of(node, nodes.Partial)
+    reduction, member = action.reduction, context.slot(node, action.slot)
+    in_tile = reduction.axes if reduction.domain is None else ""
+    flags = _flags(kOverRows="m" in in_tile, kOverColumns="n" in in_tile)
+    return Visitor(
+        type_name("reduce", member),
+        f"evt::Partial<{reducer_type(reduction.reducer, node)}, Sizes, {flags}>",
+        (f"scratch.{member}", "sizes"),
+        is_op=True,
+    )
+
+
+def _finish(context: Context, node: Node) -> Visitor:
+    slot = action_of(node, nodes.Finish).slot
+    source, partial = next(x for x in context.graph.find(nodes.Partial) if x[1].slot == slot)
+    axes, member = partial.reduction.axes, context.slot(source, slot)
+    flags = _flags(kOverL="l" in axes, kOverRows="m" in axes, kOverColumns="n" in axes)
+    return Visitor(
+        type_name("finish", member),
+        f"evt::Finish<{reducer_type(partial.reduction.reducer, source)}, {flags}>",
+        (f"scratch.{member}",),
+        is_op=True,
+    )
+
+
+# evt's own ops. A finisher has only these, and each family adds CUTLASS's nodes.
+OPS: Implementations = {
+    (nodes.Scalar, None): _value,
+    (nodes.SizeOf, None): _value,
+    (nodes.Coordinate, None): _coordinate,
+    (nodes.Fused, None): _compute,
+    (nodes.Pick, None): _pick,
+    (nodes.Interleave, None): _interleave,
+    (nodes.Load, Access.DIRECT): _direct,
+    (nodes.Store, Access.DIRECT): _direct,
+    (nodes.ReduceGroup, None): _reduce_group,
+    (nodes.Partial, None): _partial,
+    (nodes.Finish, None): _finish,
+}

@@ -1,0 +1,1 @@
+"""From C++ to a shared library: the toolchain and the cache."""

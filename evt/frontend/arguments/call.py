@@ -1,0 +1,223 @@
+"""Matches a call's arguments to the function's parameters, and its `out` to the results."""
+
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from inspect import Parameter
+from types import MethodType
+from typing import Any
+
+from evt.frontend.arguments.adapters import ADAPTERS, LEAF_TYPES, adapt, loaded_type
+from evt.frontend.arguments.constexpr import is_constexpr
+from evt.frontend.arguments.containers import Container
+from evt.frontend.arguments.pytree import flatten
+from evt.frontend.arguments.static import Identity
+from evt.frontend.arguments.structure import Structure
+from evt.frontend.arguments.tensors import Leaf
+from evt.frontend.watch.observe import observe
+from evt.ir.errors import ArgumentError, Location
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_ANY_ARGUMENTS = inspect.signature(lambda acc, /, *args, **kwargs: None)
+
+
+@dataclass(slots=True)
+class Call:
+    signature: "Signature"
+    leaves: list[Leaf]
+    structure: Structure
+
+    def invoke(self, acc: object, values: Sequence[object]) -> Any:
+        """Call the function with `values` in the leaves' places."""
+        function = self.signature.function
+        args, kwargs = self.structure.unflatten(values)
+        # This class is the structure's root, but the function never sees it.
+        constants = [x for x in self.structure.constants if x is not Call]
+        return observe(partial(function, acc, *args, **kwargs), function, constants)
+
+
+class Signature:
+    """The parameters of an epilogue that follow `acc`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise ArgumentError(f"an epilogue is a function, not {type(function).__name__}")
+        self.function = function
+        self._definition = _definition(function)
+        self._read_parameters()
+
+    def is_plain(self, count: int) -> bool:
+        """Whether so many positional arguments fill all the parameters, and none is `Constexpr`."""
+        return count == self._plain_count
+
+    def paths(self, count: int, keywords: Iterable[str]) -> list[str]:
+        """Of the arguments of a call with `count` positional ones, in the call's order."""
+        rest = (f"{self._star}[{index}]" for index in range(count - len(self._positional)))
+        return [*self._positional[:count], *rest, *keywords]
+
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+        if len(args) == self._plain_count and not kwargs:
+            args, is_flat = _adapt_flat(args)
+            if is_flat:
+                return Call(self, args, self._plain_structure)
+        arguments = self._name_arguments(args, kwargs)
+        container = self._container(arguments) if self._has_fixed_keywords else self._root
+        return Call(self, *flatten(arguments, "", container=container))
+
+    def bind_like(
+        self, structure: Structure, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Sequence[Leaf | None]:
+        """The leaves of a call that must have `structure`, though None may stand for a leaf."""
+        call = self.bind(args, kwargs)
+        if call.structure is structure:
+            return call.leaves
+        return structure.arrange(call.structure, call.leaves)
+
+    def _read_parameters(self) -> None:
+        signature = _signature(self.function)
+        parameters = list(signature.parameters.values())
+        if not parameters or parameters[0].kind not in (*_POSITIONAL, Parameter.VAR_POSITIONAL):
+            raise self._error("needs a first positional parameter, for the product a @ b")
+        if parameters[0].kind in _POSITIONAL:
+            del parameters[0]
+        if any(parameter.name == "out" for parameter in parameters):
+            raise self._error("has a parameter named 'out', which evt keeps for results; rename it")
+        namespace = getattr(self._definition, "__globals__", {})
+        self._parameters = {parameter.name: parameter for parameter in parameters}
+        self._rest = signature.replace(parameters=parameters)
+        self._positional = tuple(p.name for p in parameters if p.kind in _POSITIONAL)
+        self._keywords = {p.name for p in parameters if p.kind not in _VARIADIC} - {
+            p.name for p in parameters if p.kind is Parameter.POSITIONAL_ONLY
+        }
+        self._defaults = {p.name: p.default for p in parameters if p.kind not in _VARIADIC}
+        self._defaults_source = _defaults(self._definition)
+        self._fixed = frozenset(p.name for p in parameters if is_constexpr(p.annotation, namespace))
+        self._star, self._double_star = (
+            next((p.name for p in parameters if p.kind is kind), None) for kind in _VARIADIC
+        )
+        self._has_fixed_keywords = self._double_star in self._fixed
+        self._root = self._container({})
+        is_plain = len(self._positional) == len(parameters) and not self._fixed
+        self._plain_count = len(parameters) if is_plain else None
+        if is_plain:
+            leaves = dict.fromkeys(self._positional, 0)
+            _, self._plain_structure = flatten(leaves, "", container=self._root)
+
+    def _name_arguments(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> dict[str, object]:
+        """In the parameters' order. `inspect.Signature.bind` would take several microseconds."""
+        defaults, then = _defaults(self._definition), self._defaults_source
+        if len(defaults) != len(then) or not all(map(operator.is_, defaults, then)):
+            self._read_parameters()
+        arguments = self._defaults.copy()
+        arguments.update(zip(self._positional, args, strict=False))
+        if self._star is not None:
+            arguments[self._star] = tuple(args[len(self._positional) :])
+        elif len(args) > len(self._positional):
+            raise self._error(f"takes {self._rest} after a and b, but got {len(args)} arguments")
+        for name, value in kwargs.items():
+            if name in self._positional[: len(args)]:
+                raise self._error(f"got two values for {name!r}")
+            if name not in self._keywords and (self._double_star is None or name in arguments):
+                raise self._error(f"takes {self._rest} after a and b, but no keyword {name!r}")
+            arguments[name] = value
+        for name, value in arguments.items():
+            if value is Parameter.empty:
+                raise self._error(f"is missing its argument {name!r}")
+        return arguments
+
+    def _container(self, arguments: Mapping[str, object]) -> Container:
+        """The top of the structure. It closes to the function's `args` and `kwargs`."""
+        positional, star, function = self._positional, self._star, self.function
+        owner = Identity(function.__self__) if isinstance(function, MethodType) else None
+
+        def close(children: list[Any], names: Sequence[str], _owner: object) -> Any:
+            kwargs = dict(zip(names, children, strict=True))
+            args = [kwargs.pop(name) for name in positional]
+            return (*args, *(kwargs.pop(star) if star else ())), kwargs
+
+        extras = arguments.keys() - self._defaults.keys() - {star}
+        return Container(
+            Call,
+            lambda arguments: (arguments.values(), tuple(arguments), owner),
+            close,
+            lambda _path, name: str(name),
+            (self._fixed - {self._double_star}) | extras,
+        )
+
+    def _error(self, problem: str) -> ArgumentError:
+        name = getattr(self._definition, "__name__", type(self._definition).__name__)
+        code = getattr(self._definition, "__code__", None)
+        location = None if code is None else Location(code.co_filename, code.co_firstlineno)
+        return ArgumentError(f"{name} {problem}", location)
+
+
+def flatten_results(returned: object) -> tuple[list[Any], Structure]:
+    return flatten(returned, "out", adapt=False)
+
+
+def flatten_out(out: object, structure: Structure) -> list[Leaf | None]:
+    """The tensor that `out` gives for each result, or None where it leaves one to evt."""
+    if isinstance(structure.tree, int) and ADAPTERS[type(out)]:
+        return [adapt(out, structure.root)]
+    leaves, given = flatten(out, structure.root)
+    return structure.arrange(given, leaves, is_out=True)
+
+
+def _adapt_flat(args: Sequence[object]) -> tuple[list[Any], bool]:
+    """Adapt up to the first argument that is no tensor or number, and tell if there was none."""
+    adapted: list[object] = []
+    try:
+        for argument in args:
+            adapter = ADAPTERS[type(argument)]
+            if adapter is None:
+                break
+            adapted.append(leaf := adapter(argument))
+            if type(leaf) not in LEAF_TYPES:
+                break
+        else:
+            return adapted, True
+    except ArgumentError:
+        pass  # `flatten` meets it again, and knows the path.
+    return [*adapted, *args[len(adapted) :]], False
+
+
+def _defaults(function: object) -> tuple[object, ...]:
+    by_keyword = getattr(function, "__kwdefaults__", None) or {}
+    return getattr(function, "__defaults__", None), *by_keyword, *by_keyword.values()
+
+
+def _callee(function: Any) -> Any:
+    """A PyTorch module's parameters are those of its `forward`."""
+    module = loaded_type("torch.nn.Module")
+    return function.forward if module and issubclass(type(function), module) else function
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    if not inspect.isfunction(_definition(function)):
+        return _ANY_ARGUMENTS
+    try:
+        own = inspect.signature(_callee(function), follow_wrapped=False)
+        # A decorator's wrapper that lists its parameters may differ from what it wraps.
+        forwards = any(parameter.kind in _VARIADIC for parameter in own.parameters.values())
+        return inspect.signature(_callee(function)) if forwards else own
+    except ValueError as error:
+        raise ArgumentError(f"cannot call {function!r}: {error}") from None
+
+
+def _definition(function: Any) -> Any:
+    """The Python function behind partials, methods, decorators and callable objects, if any."""
+    while True:
+        function = inspect.unwrap(_callee(function))
+        if isinstance(function, partial):
+            function = function.func
+        elif isinstance(function, MethodType):
+            function = function.__func__
+        elif inspect.isfunction(call := type(function).__call__):
+            function = call
+        else:
+            return function

@@ -1,0 +1,26 @@
+"""What can stand for a or b in a call, and the product that it asks for."""
+
+from typing import Any, NamedTuple
+
+from evt.ir.product import Grouped, Variant
+
+
+class GroupedWeights(NamedTuple):
+    weights: Any
+    offsets: Any
+
+
+def grouped(weights: object, offsets: object) -> GroupedWeights:
+    """Stands where `b` stands, and multiplies each group of `a`'s rows by a matrix of its own.
+
+    `weights` has shape (groups, k, n). `offsets` is an i32 vector on the device that tells where
+    each group's rows end.
+    """
+    return GroupedWeights(weights, offsets)
+
+
+def split_operands(a: object, b: object) -> tuple[dict[str, Any], tuple[Variant, ...]]:
+    """The product's operands, as the caller gave them, and its variants."""
+    if isinstance(b, GroupedWeights):
+        return {"a": a, "b": b.weights, "offsets": b.offsets}, (Grouped(),)
+    return {"a": a, "b": b}, ()

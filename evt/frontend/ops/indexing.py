@@ -1,0 +1,157 @@
+"""Subscripts, coordinates, and access by tensors of indices."""
+
+from typing import Any
+
+from evt.frontend.ops.slicing import select, slice_axis
+from evt.frontend.ops.views import movedim, shape_of, unify_shapes, unsqueeze
+from evt.frontend.trace.integers import check_positions, stored_as_i32
+from evt.frontend.trace.size import as_axis, as_dim, as_size, either
+from evt.frontend.trace.size_guards import assume_at_least, describe
+from evt.frontend.trace.value import Value, apply_op, as_value, new_value, operation
+from evt.ir.dims import ONE, ZERO, volume
+from evt.ir.dtypes import Kind, boolean, i32
+from evt.ir.errors import ShapeError, TraceError
+from evt.ir.nodes import Gather, GroupOf, Iota, Scatter
+from evt.ir.ops import OPS
+
+
+def getitem(x: Value, key: Any) -> Value:
+    items = _expand_ellipsis(x, key if isinstance(key, tuple) else (key,))
+    result, axis = Value(x.node, view_of=x), 0
+    gathers: list[tuple[int, Value]] = []
+    has_integer = False
+    for item in items:
+        if item is None:
+            result = unsqueeze(result, axis)
+        elif isinstance(item, slice):
+            result = slice_axis(result, axis, item)
+        elif isinstance(item, bool | list | tuple):
+            raise TraceError(
+                f"a {type(item).__name__} cannot be an index; use a slice, evt.stack, "
+                "or an integer tensor that is passed as an argument"
+            )
+        elif _is_tensor(item):
+            gathers.append((axis, as_value(item)))
+        else:
+            result, has_integer = select(result, axis, item), True
+            continue
+        axis += 1
+    if not gathers:
+        return result
+    axis, indices = gathers[0]
+    # With an integer too, NumPy and PyTorch can disagree on where the gathered axes go.
+    if len(gathers) > 1 or (has_integer and axis > 0):
+        raise TraceError(
+            "a tensor index combines only with slices; index in two steps, "
+            "or pick one element of each row with `x.gather(-1, labels[:, None])`"
+        )
+    rows = gather_rows(movedim(result, axis, 0), indices)
+    return movedim(rows, range(indices.ndim), range(axis, axis + indices.ndim))
+
+
+def _is_tensor(item: object) -> bool:
+    return not item.is_number if isinstance(item, Value) else getattr(item, "ndim", 0) > 0
+
+
+def _expand_ellipsis(x: Value, items: tuple[Any, ...]) -> tuple[Any, ...]:
+    ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
+    used = sum(item is not None for item in items) - len(ellipses)
+    if len(ellipses) > 1:
+        raise ShapeError("a subscript can hold only one `...`")
+    if used > x.ndim:
+        raise ShapeError(
+            f"{used} indices are too many for shape {describe(x.builder.sizes, x.node.shape)}"
+        )
+    if not ellipses:
+        return items
+    return (*items[: ellipses[0]], *[slice(None)] * (x.ndim - used), *items[ellipses[0] + 1 :])
+
+
+def _as_indices(indices: object) -> Value:
+    value = as_value(indices)
+    if value.dtype.kind is Kind.BOOL:
+        raise TraceError("a mask as an index gives a shape that depends on data; use evt.where")
+    if value.dtype.kind is Kind.FLOAT:
+        raise TraceError(f"indices must be integers, not {value.dtype}; use `.to(evt.i32)`")
+    return value
+
+
+def gather_rows(table: Value, indices: Value) -> Value:
+    table, indices = as_value(table), _as_indices(indices)
+    as_axis(0, table.ndim)
+    shape = (*indices.node.shape, *table.node.shape[1:])
+    return new_value(Gather(), [table, indices], table.dtype, shape)
+
+
+def take_along_dim(x: Value, indices: Value, dim: Any = None, *, axis: Any = None) -> Value:
+    """A negative index counts from the end."""
+    x, indices = as_value(x), _as_indices(indices)
+    axis = as_axis(either(dim, axis), x.ndim)
+    from_end = indices + as_size(x.node.shape[axis])
+    return _take_one(x, apply_op(OPS["where"], indices < 0, from_end, indices), axis)
+
+
+def _take_one(x: Value, indices: Value, axis: int) -> Value:
+    """One element of each row, as a sum. An index out of range selects nothing, which is zero."""
+    sizes = x.builder.sizes
+    count = indices.node.shape[axis] if indices.ndim == x.ndim else ZERO
+    if sizes.example(count) != 1 or not sizes.unify(count, ONE):
+        raise ShapeError(
+            f"evt gathers one element along dim {axis} of {describe(sizes, x.node.shape)}, so the "
+            f"indices need size 1 there, as in `labels[:, None]`, but their shape is "
+            f"{describe(sizes, indices.node.shape)}; `table[indices]` gathers whole rows"
+        )
+    chosen = apply_op(OPS["where"], iota(x, axis) == indices, x, 0)
+    # A sum of one integer needs no wider type.
+    dtype = None if x.dtype.kind is Kind.FLOAT else chosen.dtype
+    taken: Value = chosen.sum(axis, keepdim=True, dtype=dtype)
+    return stored_as_i32(taken, boolean) if x.dtype is boolean else taken
+
+
+def gather(x: Value, dim: int, index: Value) -> Value:
+    x, index = as_value(x), _as_indices(index)
+    result = _take_one(x, index, as_axis(dim, x.ndim))
+    # Unlike take_along_dim, PyTorch's gather does not broadcast.
+    if not unify_shapes(result.node.shape, index.node.shape):
+        raise ShapeError("gather needs one index for each row; take_along_dim broadcasts them")
+    return result
+
+
+@operation
+def iota(x: Value, dim: int | None = None, *, axis: int | None = None) -> Value:
+    """Each element's coordinate along an axis of `x`, as i32. It broadcasts against `x`."""
+    shape = shape_of(as_value(x))
+    chosen = as_axis(either(dim, axis), len(shape))
+    check_positions(shape[chosen])
+    line = tuple(size if axis == chosen else ONE for axis, size in enumerate(shape))
+    return new_value(Iota(chosen), [], i32, line)
+
+
+@operation
+def scatter(values: Value, indices: Value, rows: Any = None) -> Value:
+    """A result with `result[indices] = values`. An index out of range is skipped.
+
+    It has `rows` rows, by default as many as there are indices, and can only be returned. Where
+    an index repeats, each element comes from one of its rows, and which may vary from run to run.
+    """
+    values, indices = as_value(values), _as_indices(indices)
+    sizes, shape = values.builder.sizes, values.node.shape
+    if not indices.ndim or not unify_shapes(shape[: indices.ndim], indices.node.shape):
+        raise ShapeError(
+            f"scatter needs one index for each row of {describe(sizes, shape)}, "
+            f"but the indices have shape {describe(sizes, indices.node.shape)}"
+        )
+    count = volume(indices.node.shape) if rows is None else as_dim(rows)
+    if not assume_at_least(sizes, count, ZERO):
+        raise ShapeError(f"scatter's result cannot have {rows} rows")
+    return new_value(Scatter(), [values, indices], values.dtype, (count, *shape[indices.ndim :]))
+
+
+@operation
+def group(acc: Value) -> Value:
+    """The group of each row of a grouped product, so `bias[evt.group(acc)]` is each row's bias."""
+    product = as_value(acc).builder.product
+    _ = as_value(acc).node  # Refuses a value from another trace.
+    if not product.grouped:
+        raise TraceError("evt.group needs a grouped product; pass `evt.grouped(w, offsets)` as b")
+    return new_value(GroupOf(), [], i32, (product.m,))

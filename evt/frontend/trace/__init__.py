@@ -1,0 +1,1 @@
+"""Runs a function on stand-in values, and records its graph."""

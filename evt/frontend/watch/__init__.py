@@ -1,0 +1,1 @@
+"""Tells when a trace no longer says what its function does."""

@@ -1,0 +1,224 @@
+"""For `fold_views`: where the elements of a tensor that comes from the product are held.
+
+Such an element exists only in the thread that computed it. So a view moves no data: it changes
+which element of the tensor each point (l, m, n) is said to hold.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from evt.ir import nodes
+from evt.ir.dims import ONE, ZERO, Dim, Guard, Shape, volume
+from evt.ir.dtypes import i32, i64
+from evt.ir.errors import FusionError
+from evt.ir.graph import Graph
+from evt.ir.index import Index
+from evt.ir.nodes import Node
+from evt.ir.ops import DETACH
+from evt.ir.reducers import AMAX, AMIN, ARGMAX, NOWHERE, SHIFTED_LOGSUMEXP
+from evt.ir.tiling import column_in_run, in_runs, varies_in_runs
+from evt.ir.views import Bound, View
+from evt.passes.fold_loads import Elements, apply, constant, element, select
+from evt.passes.propagate import cast
+
+_WHOLE_PAIRS = "to take one column of each pair, the last pair has to be whole"
+_SHORT_PADDING = (
+    "the threads that hold a value also write its padding, so the padding must be the shorter; "
+    "pad the result outside the epilogue"
+)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some of a tensor's elements. Between them, its pieces hold each element once."""
+
+    value: Node
+    # For each point, the coordinates of the element that it holds, if it is in bounds.
+    view: View
+    # This many neighbouring columns hold the same element.
+    width: int = 1
+    # After a reduction over whole axes, those that are left. None while still in the GEMM.
+    domain: str | None = None
+
+    def moved(self, view: View, shape: Shape) -> "Piece":
+        return replace(self, view=view.broadcasting(shape))
+
+
+def _is_half(piece: Piece) -> bool:
+    """Whether one thread holds each element twice, as the two columns of a pair."""
+    return piece.width == 2 and piece.domain is None
+
+
+class Placer:
+    """Carries pieces through each operation that is not pointwise."""
+
+    def __init__(self, graph: Graph, elements: Elements, widest_group: int) -> None:
+        self.product, self.elements = graph.product, elements
+        self.group_widths = [2**power for power in range(1, widest_group.bit_length())]
+        self.column = Index.of(self.product.axes[2])
+        self.n_factor = _known_factor(Dim.of("n"), graph.guards)
+        self.guards: list[Guard] = []
+
+    def slice(self, piece: Piece, node: Node, action: nodes.Slice) -> Piece:
+        axis, start, step = action.axis, action.start, action.step
+        position, length = piece.view.coordinates[axis], node.shape[axis]
+        extent = node.operands[0].shape[axis]
+        pair, parity = divmod(start.constant or 0, 2)
+        # Both columns of a pair hold what is picked from it, so both have to exist.
+        has_partners = Guard(extent, ">=", (length + pair) * 2, node.location, _WHOLE_PAIRS)
+        takes_half = (
+            (step == 2 or (length == 1 and extent == 2))
+            and start.constant is not None
+            and not (has_partners.right - extent).is_positive
+        )
+        if takes_half and self._pairs_up(piece, node, axis):
+            self.guards += [has_partners] * (parity == 0)
+            half = element(node, nodes.Pick(parity), piece.value, name=("even", "odd")[parity])
+            piece = replace(piece, value=half, width=2)
+            position = position // 2 - pair
+            bounds = [Bound(position, length)]
+        else:
+            position -= start
+            bounds = [Bound(position, length * step), Bound(position % step, ONE)]
+            position //= step
+        return piece.moved(piece.view.along(axis, position).where(*bounds), node.shape)
+
+    def pad(self, piece: Piece, node: Node, action: nodes.Pad) -> list[Piece]:
+        """The first few points along the axis also take on the padding."""
+        axis, position = action.axis, piece.view.coordinates[action.axis]
+        extent = node.operands[0].shape[axis]
+        fill = replace(piece, value=self.elements.at(node.operands[1], piece.view.at(())))
+        pieces = [piece.moved(piece.view.along(axis, position + action.before), node.shape)]
+        end = action.before + extent
+        for start, length in ((ZERO, action.before), (end, node.shape[axis] - end)):
+            if length != ZERO:
+                self._require(Guard(extent, ">=", length, node.location, _SHORT_PADDING))
+                view = piece.view.along(axis, position + start).where(Bound(position, length))
+                pieces.append(fill.moved(view, node.shape))
+        return pieces
+
+    def stack(self, layers: list[list[Piece]], node: Node, axis: int) -> list[Piece]:
+        def layered(piece: Piece, layer: Index) -> Piece:
+            old = piece.view.coordinates
+            return piece.moved(piece.view.at((*old[:axis], layer, *old[axis:])), node.shape)
+
+        match layers:
+            case [[even], [odd]] if _is_half(even) and even == replace(odd, value=even.value):
+                both = element(node, nodes.Interleave(), even.value, odd.value)
+                return [layered(Piece(both, even.view), self.column % 2)]
+        return [layered(x, Index.of(j)) for j, pieces in enumerate(layers) for x in pieces]
+
+    def reduce(self, piece: Piece, node: Node, action: nodes.Reduce, feeds_back: bool) -> Piece:
+        view, shape = piece.view, node.operands[0].shape
+        extents = tuple(shape[axis] for axis in action.axes)
+        if volume(extents) == ONE:
+            if action.reducer is SHIFTED_LOGSUMEXP:
+                peak = element(node, nodes.Pointwise(DETACH), piece.value)
+                return replace(piece, value=apply("sub", piece.value, peak))
+            return replace(piece, value=constant(0, i64)) if action.reducer is ARGMAX else piece
+        reduced = View(view.axes, tuple(view.coordinates[axis] for axis in action.axes))
+        kept = view.broadcasting(node.shape)
+
+        mask = [x for x in view.bounds if x.coordinate.variables & reduced.variables]
+        if ZERO not in node.shape:
+            # An axis of size 1 has no variable. Sliced to nothing, it still leaves a result.
+            mask += [x for x in view.bounds if x.limit == ZERO and not x.coordinate.terms]
+        masked = View(view.axes, reduced.coordinates, tuple(mask)).variables
+        is_whole = masked == reduced.variables and masked.isdisjoint(
+            View(view.axes, kept.coordinates).variables
+        )
+        if "n" in reduced.variables and action.reducer not in (AMAX, AMIN, ARGMAX):
+            reduced = reduced.where(Bound(self.column % piece.width, ONE))  # Count each once.
+
+        # Whole rows are a group too, if they are short and their length is fixed.
+        if feeds_back or not is_whole:
+            width = (volume(extents).constant or 0) * piece.width
+            if piece.domain is None and self._are_groups(node, kept, reduced, width):
+                operands = self._reduction_operands(piece, action, reduced, extents)
+                group = nodes.ReduceGroup(action.reducer, width)
+                return Piece(element(node, group, *operands, name=action.reducer.name), kept, width)
+            if not is_whole:
+                raise FusionError(self._why_no_groups(piece, reduced, extents), node.location)
+
+        if self.product.grouped and "m" in reduced.variables:
+            raise FusionError(
+                "a grouped product cannot be reduced over its rows: "
+                "return the per-row values, and reduce those",
+                node.location,
+            )
+        axes = self.product.axes_of(piece.domain)
+        over = "".join(axis for axis in axes if axis in reduced.variables)
+        whole = nodes.ReduceAxes(action.reducer, over, piece.domain)
+        operands = self._reduction_operands(piece, action, reduced.where(*mask), extents)
+        value = element(node, whole, *operands, name=action.reducer.name)
+        kept = replace(kept, bounds=tuple(bound for bound in view.bounds if bound not in mask))
+        left = "".join(axis for axis in axes if axis not in over)
+        return Piece(value, kept, 1 if "n" in over else piece.width, left)
+
+    def _reduction_operands(
+        self, piece: Piece, action: nodes.Reduce, reduced: View, extents: Shape
+    ) -> list[Node]:
+        dtype = piece.value.dtype
+        operands = [(piece.value, constant(action.reducer.identity_of(dtype), dtype))]
+        if action.reducer is ARGMAX:
+            (flat,) = reduced.then(View.reshape(extents, (volume(extents),))).coordinates
+            operands.append((cast(self.elements.value(flat), i32), constant(NOWHERE, i32)))
+        inside = self.elements.inside(reduced.bounds)
+        return [select(inside, x, other) if reduced.bounds else x for x, other in operands]
+
+    def _are_groups(self, node: Node, kept: View, reduced: View, width: int) -> bool:
+        """Whether each aligned run of `width` columns gives one element of the result."""
+
+        def holds(n_factor: int) -> bool:
+            outer, inner = (in_runs(x, width, n_factor) for x in (kept, reduced))
+            return inner.variables.isdisjoint("lm") and not varies_in_runs(outer, width)
+
+        return width in self.group_widths and self._holds_for_runs(node, holds, width)
+
+    def _why_no_groups(self, piece: Piece, reduced: View, extents: Shape) -> str:
+        usable = [width // piece.width for width in self.group_widths if width > piece.width]
+        if piece.domain is None and "n" in reduced.variables and volume(extents) not in usable:
+            return (
+                f"no tile holds groups of {volume(extents)} columns; "
+                f"the widths that work here are {', '.join(map(str, usable))}"
+            )
+        return (
+            "this reduction spans parts of several tiles; reduce over whole axes of the product, "
+            "or over aligned groups of columns, as in `acc.unflatten(-1, (-1, 128)).amax(-1)`"
+        )
+
+    def _pairs_up(self, piece: Piece, node: Node, axis: int) -> bool:
+        """Whether neighbours along `axis` are the two columns of a pair, which one thread holds."""
+
+        def holds(n_factor: int) -> bool:
+            pairs = in_runs(piece.view, 2, n_factor)
+            even = pairs.coordinates[axis] - column_in_run(2)
+            return even % 2 == Index() and not varies_in_runs(pairs.along(axis, even), 2)
+
+        return piece.domain is None and piece.width == 1 and self._holds_for_runs(node, holds, 2)
+
+    def _holds_for_runs(self, node: Node, holds: Callable[[int], bool], width: int) -> bool:
+        """Given a known factor of n, or else given a new guard that n is whole runs long."""
+        if holds(self.n_factor):
+            return True
+        factor = math.lcm(self.n_factor, width)
+        if factor == self.n_factor or not holds(factor):
+            return False
+        self.guards.append(Guard(self.product.n, "%", Dim.of(factor), node.location))
+        return True
+
+    def _require(self, guard: Guard) -> None:
+        if not guard.symbols and not guard.holds({}):
+            raise FusionError(f"{guard.reason} ({guard})", guard.location)
+        self.guards.append(guard)
+
+
+def _known_factor(size: Dim, guards: Iterable[Guard]) -> int:
+    """The largest number that the guards say divides `size`."""
+    divisors = (
+        x.right.constant
+        for x in guards
+        if x.relation == "%" and x.right.constant and x.right.divides(x.left - size)
+    )
+    return math.lcm(*divisors)

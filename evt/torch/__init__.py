@@ -1,0 +1,1 @@
+"""evt under PyTorch: its autograd, its tracers and its tensors."""

@@ -1,0 +1,60 @@
+"""The settings of the calling thread that change what a call on PyTorch's tensors means."""
+
+from typing import Any
+
+import torch
+
+from evt.api.inputs import Inputs
+from evt.frontend.arguments.operands import GroupedWeights
+from evt.frontend.arguments.tensors import Tensor
+from evt.frontend.trace.source_lines import find_location
+from evt.ir.errors import ArgumentError
+
+_AUTOCAST_TYPES = torch.float32, torch.float16, torch.bfloat16
+_KEYS = torch._C._TorchDispatchModeKey
+
+
+def is_recorded() -> bool:
+    """Whether `make_fx` or the like records a graph, which would not notice a plain launch."""
+    is_recorded_early = torch._ops._get_dispatch_mode_pre_dispatch(_KEYS.PROXY) is not None
+    return is_recorded_early or torch._C._get_dispatch_mode(_KEYS.PROXY) is not None
+
+
+def is_traced() -> bool:
+    """Whether a call has to be one of PyTorch's ops, rather than a launch."""
+    if torch._C._is_tracing():
+        raise ArgumentError(
+            "`torch.jit.trace` cannot record an evt call; use `torch.compile`", find_location()
+        )
+    return is_recorded() or torch._C._get_dispatch_mode(_KEYS.FAKE) is not None
+
+
+def autocast(operand: Any) -> Any:
+    """`a` or `b`, as `a @ b` would take it. Dynamo follows this too."""
+    if isinstance(operand, GroupedWeights):
+        weights = autocast(operand.weights)
+        return operand if weights is operand.weights else GroupedWeights(weights, operand.offsets)
+    dtype = _autocast_type(operand)
+    return operand if dtype is None else operand.to(dtype)
+
+
+def check_autocast(inputs: Inputs) -> None:
+    """An operand that comes through an adapter was out of `autocast`'s reach."""
+    for name, leaf in (("a", inputs.a), ("b", inputs.b)):
+        if isinstance(leaf, Tensor) and (dtype := _autocast_type(leaf.owner)):
+            raise ArgumentError(
+                f"autocast would turn `{name}` into {dtype}, but it comes through an adapter; "
+                "convert it in the adapter, or make the call with autocast turned off",
+                find_location(),
+            )
+
+
+def _autocast_type(operand: Any) -> Any:
+    """None if it stays as it is."""
+    if not isinstance(operand, torch.Tensor) or operand.dtype not in _AUTOCAST_TYPES:
+        return None
+    device = operand.device.type
+    if device not in ("cuda", "cpu") or not torch.is_autocast_enabled(device):
+        return None
+    dtype = torch.get_autocast_dtype(device)
+    return None if dtype == operand.dtype else dtype
