@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -55,6 +56,8 @@ class Op:
     # About how many instructions one element takes under `fast_math`.
     cost: int = 1
     gradient: Gradient | None = None
+    # Whether it came from `evt.define_op`. Only its name and C++ together identify such an op.
+    user_defined: bool = False
 
     def spelling(self, dtype: DType, fast_math: bool) -> str:
         """The C++ for operands promoted to `dtype`. Its type is exactly that of the result."""
@@ -205,3 +208,20 @@ OPS = {op.name: replace(op, gradient=GRADIENTS.get(op.name)) for op in _ROWS}
 DETACH = Op("detach", 1, Typing.FLOAT, np.positive, "{0}", cost=0, gradient=lambda *_: (None,))
 # The same value, which is known to fit i32. A result that is just this gets that type.
 STORE_AS_I32 = Op("store_as_i32", 1, Typing.COMMON, lambda x: x, "{0}", cost=0)
+
+_BUILT_IN = {**OPS, DETACH.name: DETACH, STORE_AS_I32.name: STORE_AS_I32}
+# The keys are the users' live ops, oldest first.
+_user_ops: WeakKeyDictionary[Op, None] = WeakKeyDictionary()
+
+
+def register_user_op(op: Op) -> None:
+    """Let `find_op` find a user's op for as long as something else holds it."""
+    _user_ops[op] = None
+
+
+def find_op(name: str, cpp: str | None) -> Op | None:
+    """The built-in op of this name, or with `cpp`, the newest live user's op that has both."""
+    if cpp is None:
+        return _BUILT_IN.get(name)
+    live = (reference() for reference in reversed(_user_ops.keyrefs()))
+    return next((op for op in live if op and (op.name, op.cpp) == (name, cpp)), None)

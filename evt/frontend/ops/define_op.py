@@ -12,7 +12,7 @@ from evt.frontend.trace.value import Value, ValueLike, apply_op
 from evt.ir.dtypes import Array
 from evt.ir.errors import ArgumentError
 from evt.ir.gradients import Gradient
-from evt.ir.ops import OPS, Op, Typing
+from evt.ir.ops import Op, Typing, find_op, register_user_op
 
 _TYPICAL_COST = 10
 _OPENERS = {")": "(", "]": "[", "}": "{"}
@@ -51,14 +51,16 @@ def define_op(
         raise ArgumentError(f"define_op({name!r}): {error.message}") from error.__cause__
 
     op = Op(
-        f"user_{name}" if name in OPS else name,  # A built-in's name stands for its meaning.
+        f"user_{name}" if find_op(name, None) else name,  # A built-in's name means the built-in.
         arity,
         Typing.FLOAT,
         lambda *operands: np.asarray(numpy(*operands), np.float64),
         f"float({' '.join(cpp.split())})",
         cost=_TYPICAL_COST,
         gradient=rule,
+        user_defined=True,
     )
+    register_user_op(op)
 
     def apply(*operands: ValueLike) -> Value:
         return apply_op(op, *operands)

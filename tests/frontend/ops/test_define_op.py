@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -103,3 +104,15 @@ def test_gradient_gives_one_cotangent_for_each_operand():
 def test_bad_definitions_are_refused(change, message):
     with pytest.raises(ArgumentError, match=message):
         define_op(**{"name": "mine", "numpy": np.exp, "cpp": "expf({0})"} | change)
+
+
+def test_an_op_is_found_by_its_name_and_cpp_while_it_lives():
+    thrice = evt.define_op("thrice", numpy=lambda x: 3 * x, cpp="3 * {0}")
+    found = find_op("thrice", "float(3 * {0})")
+    assert found.user_defined
+    assert find_op("thrice", None) is None
+    assert find_op("thrice", "float(4 * {0})") is None
+    assert not find_op("relu", None).user_defined
+    del thrice, found
+    gc.collect()
+    assert find_op("thrice", "float(3 * {0})") is None
