@@ -11,7 +11,7 @@ from evt.frontend.trace.tracer import trace
 from evt.ir.dtypes import f32, i32
 from evt.ir.errors import ArgumentError, TraceError
 from evt.ir.evaluate import evaluate
-from evt.ir.ops import OPS
+from evt.ir.ops import OPS, find_op
 from evt.ir.spec import Parameter
 
 A = np.array([[1, -2], [3, 0.5]], np.float32)
@@ -107,7 +107,7 @@ def test_bad_definitions_are_refused(change, message):
 
 
 def test_an_op_is_found_by_its_name_and_cpp_while_it_lives():
-    thrice = evt.define_op("thrice", numpy=lambda x: 3 * x, cpp="3 * {0}")
+    thrice = define_op("thrice", numpy=lambda x: 3 * x, cpp="3 * {0}")
     found = find_op("thrice", "float(3 * {0})")
     assert found.user_defined
     assert find_op("thrice", None) is None
