@@ -136,6 +136,12 @@ def sizes_of(shape: Shape) -> dict[str, int]:
     return {"l": 1, **dict(zip("mnk", shape, strict=True))}
 
 
+def swept_shapes(seed: str, count: int) -> list[Shape]:
+    """A quarter are large. Few such are drawn otherwise, and models spend their time on them."""
+    large = count // 4
+    return [*drawn_shapes(seed, count - large), *drawn_shapes(seed, large, (1024, 2048, 512))]
+
+
 def sweep(name: str, shapes: Sequence[Shape]) -> list[dict[str, Any]]:
     lowered = lowered_of(name)
     ranked = {shape: lowered.rank(sizes_of(shape))[:_MOST_CONFIGS] for shape in shapes}
@@ -166,7 +172,7 @@ def main() -> None:
     rows = []
     with torch.cuda.stream(torch.cuda.Stream()):  # The default stream cannot be captured.
         for name in options.only:
-            rows += sweep(name, drawn_shapes(f"{name} {options.seed}", options.count))
+            rows += sweep(name, swept_shapes(f"{name} {options.seed}", options.count))
             options.json.write_text(json.dumps(rows))
             pool.cache_clear()
 

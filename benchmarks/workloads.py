@@ -29,19 +29,19 @@ MODELS = (
 SEQUENCE, HEAD, EXPERTS = 2048, 128, 8
 
 
-def drawn_shapes(seed: int | str, count: int) -> tuple[Shape, ...]:
+def drawn_shapes(seed: int | str, count: int, least: Shape = (1, 256, 128)) -> tuple[Shape, ...]:
     """Each size is even in its logarithm, and n and k are multiples of 64, as models' widths are.
 
     Those of `WORKLOADS` judge the cost model, so whoever fits it to them has to draw others.
     """
     draw = Random(seed)
 
-    def size(least: int, most: int, unit: int) -> int:
-        return round(least * (most / least) ** draw.random() / unit) * unit
+    def size(low: int, high: int, unit: int) -> int:
+        return round(low * (high / low) ** draw.random() / unit) * unit
 
     shapes: list[Shape] = []
     while len(shapes) < count:
-        m, n, k = size(1, 65536, 1), size(256, 32768, 64), size(128, 16384, 64)
+        m, n, k = map(size, least, (65536, 32768, 16384), (1, 64, 64))
         if m * n * k <= 1 << 39:
             shapes.append((m, n, k))
     return tuple(sorted(shapes))
