@@ -9,7 +9,7 @@ from evt.frontend.arguments.operands import GroupedWeights
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor, dense_strides
 from evt.ir.binding import Extents, bind_sizes
-from evt.ir.dims import Dim, as_shape
+from evt.ir.dims import ONE, Dim, as_shape
 from evt.ir.dtypes import DType, boolean, f32, i32, i64
 from evt.ir.errors import ArgumentError
 from evt.ir.graph import Graph
@@ -34,6 +34,8 @@ class Inputs(NamedTuple):
             b, offsets = b.weights, _tensor(b.offsets, "offsets")
             if offsets.dtype is not i32:
                 raise ArgumentError(f"`offsets` must be i32, not {offsets.dtype}")
+            if not _is_contiguous(offsets):
+                raise ArgumentError("`offsets` must be contiguous; pass a copy of it that is")
         return cls(_tensor(a, "a"), _tensor(b, "b"), offsets, arguments, structure)
 
     @property
@@ -106,6 +108,15 @@ def _tensor(value: object, name: str) -> Tensor | Spec:
     if not isinstance(leaf, Tensor | Spec):
         raise ArgumentError(f"`{name}` must be a tensor, not {type(value).__name__}")
     return leaf
+
+
+def _is_contiguous(vector: Tensor | Spec) -> bool:
+    """Another rank is refused later, with the shape that it must have."""
+    if len(vector.shape) != 1:
+        return True
+    if isinstance(vector, Tensor):
+        return layout_of(vector).is_contiguous_along(0)
+    return vector.unit_axis == 0 or vector.shape == (ONE,)
 
 
 def shape_of(leaf: Leaf) -> Extents:

@@ -123,7 +123,7 @@ class Kernel(Launchable):
         ):
             parameter = Parameter(path, result.spec)
             if leaf is not None:
-                check_result(parameter, leaf, match.sizes)
+                check_result(parameter, leaf, match.sizes, may_narrow=False)
             dense = Layout.dense(parameter.spec.dtype, extents(parameter.spec, match.sizes))
             _check_unit_axis(parameter, layout_of(leaf) if isinstance(leaf, Tensor) else dense)
         return self._lone_program

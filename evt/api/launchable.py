@@ -273,14 +273,15 @@ def _make_launch(
     fresh: frozenset[int] = frozenset(),
 ) -> Launch:
     results = []
-    for index, (parameter, leaf) in enumerate(zip(match.trace.named_results, out, strict=True)):
+    names, stored = match.trace.results.paths, program.plan.graph.results
+    for index, (name, parameter, leaf) in enumerate(zip(names, stored, out, strict=True)):
         is_given = isinstance(leaf, Tensor)
         dense = Layout.dense(parameter.spec.dtype, extents(parameter.spec, match.sizes))
         layout = layout_of(leaf) if isinstance(leaf, Tensor) else dense
         zeros = program.lowered.zeros[index] if not is_given or index in fresh else Zeros.NONE
         if zeros is Zeros.TAIL and layout.steps != dense.steps:
             zeros = Zeros.ALL
-        results.append(Result(parameter.name, layout, is_given, zeros))
+        results.append(Result(name, layout, is_given, zeros))
     layouts = [layout_of(leaf) if isinstance(leaf, Tensor) else None for leaf in inputs.leaves]
     launcher = program.launcher(device)
     return Launch(launcher, program.lowered.aliasing, match.sizes, layouts, results, device)

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from evt.api.inputs import Inputs, Leaf, layout_of
+from evt.api.inputs import Inputs, Leaf, dtype_of, layout_of
 from evt.api.stages import Specs, Trace
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import check_shape, extents
 from evt.ir.dims import format_shape
+from evt.ir.dtypes import i32, i64
 from evt.ir.errors import ArgumentError, ShapeError
 from evt.ir.spec import VECTOR_BYTES, Parameter, Spec
 from evt.runtime.layout import Layout
@@ -25,7 +26,7 @@ def choose_specs(
         spec = parameter.spec
         if leaf is not None:
             check_result(parameter, leaf, sizes)
-            results.append(_laid_out(spec, leaf))
+            results.append(_laid_out(replace(spec, dtype=dtype_of(leaf)), leaf))
         elif sizes is not None:
             results.append(Layout.dense(spec.dtype, extents(spec, sizes)).describe(spec))
         else:
@@ -33,12 +34,15 @@ def choose_specs(
     return Specs(a, b, tuple(_laid_out(p.spec, leaf) for p, leaf in arguments), tuple(results))
 
 
-def check_result(parameter: Parameter, leaf: Leaf, sizes: Mapping[str, int] | None) -> None:
-    """Check what `out=` gives for one result."""
+def check_result(
+    parameter: Parameter, leaf: Leaf, sizes: Mapping[str, int] | None, *, may_narrow: bool = True
+) -> None:
+    """Check what `out=` gives for one result. As in PyTorch's sums, an i32 can take an i64."""
     name, spec = parameter.name, parameter.spec
     if not isinstance(leaf, Tensor | Spec):
         raise ArgumentError(f"`{name}` must be a tensor or None, not {type(leaf).__name__}")
-    if leaf.dtype is not spec.dtype:
+    narrows = may_narrow and (spec.dtype, leaf.dtype) == (i64, i32)
+    if leaf.dtype is not spec.dtype and not narrows:
         raise ArgumentError(
             f"`{name}` is {leaf.dtype}, but the function's result is {spec.dtype}; to store "
             f"{leaf.dtype}, return `.to(evt.{leaf.dtype})` of it or set the option `out_dtype`"

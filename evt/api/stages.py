@@ -21,6 +21,7 @@ from evt.build.toolchain import check_driver
 from evt.frontend.arguments.call import Call, Signature, flatten_results
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor
+from evt.frontend.trace.results import stored_as
 from evt.frontend.trace.symbols import Operand
 from evt.frontend.trace.tracer import trace
 from evt.frontend.trace.updates import Update, find_updates
@@ -116,6 +117,7 @@ class Trace:
     def _run_passes(self, specs: Specs, target: Target) -> "Lowered":
         graph = replace(
             self.graph,
+            roots=stored_as(self.graph.roots, [spec.dtype for spec in specs.results]),
             product=replace(self.graph.product, a=specs.a, b=specs.b),
             arguments=with_specs(self.graph.arguments, specs.arguments),
             results=with_specs(self.graph.results, specs.results),

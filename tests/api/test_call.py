@@ -242,6 +242,27 @@ def test_a_repeated_grouped_call_is_short_and_follows_its_offsets():
         assert same(y, torch.cat([a[:end] @ b[0], a[end:] @ b[1]]) + 1)
 
 
+def test_offsets_that_are_not_contiguous_are_refused_even_after_a_call_with_others():
+    fused, a, b = evt.epilogue(lambda acc: acc + 1), whole(6, 8), whole(2, 16, 8).mT
+    ends = torch.tensor([1, 3, 6, 6], dtype=torch.int32)
+    twice(partial(fused, a, evt.grouped(b, ends[1:3])))
+    with pytest.raises(evt.Error, match="`offsets` must be contiguous"):
+        fused(a, evt.grouped(b, ends[::2]))
+
+
+def test_an_integer_sum_goes_into_an_i32_out_where_the_caller_gives_one():
+    fused = evt.epilogue(lambda acc: acc.sum(-1))
+    a, b = whole(5, 16, dtype=torch.int8), whole(16, 16, dtype=torch.int8).T
+    expected, out = (a.long() @ b.long()).sum(-1), torch.zeros(5, dtype=torch.int32)
+    assert twice(partial(fused, a, b)).dtype == torch.int64
+    assert twice(partial(fused, a, b, out=out)) is out and same(out, expected)
+
+    narrow = fused.lower(a, b, out=out)(a, b)
+    assert narrow.dtype == torch.int32 and same(narrow, expected)
+    with pytest.raises(evt.Error, match="is i32, but the function's result is i64"):
+        fused.lower(a, b)(a, b, out=out)
+
+
 def test_a_shortcut_serves_no_call_that_the_function_can_tell_apart():
     @evt.epilogue
     def fused(acc, fixed: evt.Constexpr, table, **named):

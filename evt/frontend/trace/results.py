@@ -57,6 +57,18 @@ def make_outputs(returned: Sequence[Node], out_dtype: DType) -> tuple[Node, ...]
     return tuple(outputs)
 
 
+def stored_as(roots: Sequence[Node], dtypes: Sequence[DType]) -> tuple[Node, ...]:
+    """`roots`, with a cast before each `Output` for whose result `dtypes` has another type."""
+
+    def store(root: Node) -> Node:
+        match root.action:
+            case nodes.Output(result) if dtypes[result] is not root.dtype:
+                return _wrap(root.action, _cast(root.operands[0], dtypes[result]), dtypes[result])
+        return root
+
+    return tuple(map(store, roots))
+
+
 def _wrap(action: nodes.Action, node: Node, dtype: DType) -> Node:
     return Node(action, (node,), dtype, node.shape, None, node.location)
 
