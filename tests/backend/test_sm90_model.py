@@ -39,3 +39,13 @@ def test_one_row_takes_a_low_tile_even_for_the_widest_groups():
 def test_an_odd_row_of_tiles_leaves_no_block_idle():
     # 3 × 44 tiles fill one wave, which 4 × 44 would overflow.
     assert chosen(384, 44 * 128, 1024).tile[:2] == (128, 128)
+
+
+@pytest.mark.parametrize("k", [128, 256])
+def test_many_rows_and_a_short_k_take_a_large_tile(k):
+    rows, columns, _ = chosen(65536, 4096, k).tile
+    assert rows * columns >= 128 * 128
+
+
+def test_few_rows_with_a_narrow_n_and_a_long_k_are_split():
+    assert chosen(64, 512, 8192).stream_k
