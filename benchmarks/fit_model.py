@@ -20,6 +20,7 @@ from evt.backend.plan.workload import workload_of
 from evt.backend.sm90.cost_model import Constants, Kernels, estimate
 
 _CYCLES_PER_MICROSECOND = 1755
+_LONG = 50 * _CYCLES_PER_MICROSECOND
 
 
 class Samples(NamedTuple):
@@ -52,6 +53,8 @@ def least_of_each_shape(samples: Samples, values: Any) -> Any:
 def fit(samples: Samples) -> Constants:
     """Only the order within a shape decides anything, and most of all that of the fastest."""
     weights = (least_of_each_shape(samples, samples.cycles) / samples.cycles) ** 4
+    # Long kernels are timed more exactly, and are where a model spends its time.
+    weights *= np.where(least_of_each_shape(samples, samples.cycles) > _LONG, 4, 1)
     start = np.log(Constants())
 
     def residuals(logs: Any) -> Any:
@@ -61,7 +64,7 @@ def fit(samples: Samples) -> Constants:
         within = (errors - common[samples.shape]) * np.sqrt(weights)
         return np.concatenate([within, common / 2, (logs - start) / 10])
 
-    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.03, max_nfev=25)
+    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.03, max_nfev=60)
     return Constants(*(float(f"{value:.3g}") for value in np.exp(found.x)))
 
 

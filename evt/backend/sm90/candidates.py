@@ -1,7 +1,7 @@
 """The configurations among which the SM90 cost model chooses.
 
-Each is a kernel that a server may have to build. These are the ones that gained the most, of about
-150 that were timed at 1,300 shapes.
+Each is a kernel that a server may have to build. So one stays only if the model's choices, as
+`benchmarks/sweep.py` times them, are slower without it.
 """
 
 from collections.abc import Iterator
@@ -31,9 +31,9 @@ _FOR_ALL = (
     _Row("pingpong", _ALONE, "8×64 8×64* 16×64* 48×64", swaps=True, line=256),
     _Row("pingpong", _TWO, "80×64 96×64", swaps=True, line=256),
     _Row("cooperative", _TWO, "80×128 96×128* 120×128 144×128 144×128* 192×128", swaps=True),
-    _Row("cooperative", _TWO, "216×128 240×128 144×256 176×256", swaps=True),
+    _Row("cooperative", _TWO, "216×128 240×128 176×256", swaps=True),
     _Row("pingpong", _TWO, "112×128 144×128 160×128 176×128 112×192", swaps=True),
-    _Row("cooperative", _TWO, "128×96 128×160 128×224 128×256 128×256* 256×160"),
+    _Row("cooperative", _TWO, "128×96 128×160 128×224 128×256* 256×160"),
     _Row("pingpong", _TWO, "64×128* 128×64 128×128 128×128* 128×160 128×192 192×96"),
     _Row("pingpong", _FOUR, "64×64", line=256),
     _Row("pingpong", _FOUR, "80×64", swaps=True, line=256),

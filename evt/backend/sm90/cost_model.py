@@ -19,54 +19,60 @@ _MULTIPROCESSORS = 132
 # A cluster must lie in one group of multiprocessors, and those groups are of uneven sizes.
 _RESIDENT_CLUSTERS = {1: 132, 2: 66, 3: 39, 4: 30}
 _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
+# Stream-K takes a workspace, and makes a row's last bits depend on m. It has to gain this much.
+_WORTH_SPLITTING = 1.02
 
 
 class Constants(NamedTuple):
     """A fit to an H100's times, by `benchmarks/fit_model.py`. Rates are for one cycle."""
 
-    launch: float = 3240
-    cluster_launch: float = 201  # For each doubling of a cluster.
-    split_launch: float = 553  # For a kernel that can split k.
-    late_launch: float = 524  # For one that leaves the next no room to get ready.
-    first_stage: float = 0.0131  # For each of its bytes, before any work can start.
-    step: float = 0.705  # From one stage to the next.
-    tile: float = 160  # From one tile to the next.
-    overlap: float = 4.63  # The power in the norm of times that run side by side.
+    launch: float = 3650
+    cluster_launch: float = 21.2  # For each doubling of a cluster.
+    split_launch: float = 523  # For a kernel that can split k.
+    late_launch: float = 401  # For one that leaves the next no room to get ready.
+    first_stage: float = 0.00938  # For each of its bytes, before any work can start.
+    step: float = 0.673  # From one stage to the next.
+    tile: float = 348  # From one tile to the next.
+    overlap: float = 9.95  # The power in the norm of times that run side by side.
 
-    shared_rate: float = 136  # Bytes that the instructions read.
-    intake_rate: float = 87.6  # Bytes that reach one multiprocessor.
-    l2_rate: float = 4260  # Bytes for the whole card.
-    coalescing: float = 0.5  # The share of their reads of a that neighbouring blocks can merge.
-    far_rate: float = 8440  # Bytes that a wave needs for the first time.
-    read_rate: float = 2340  # Bytes from memory,
-    write_rate: float = 88600  # and to it.
-    half_rate_blocks: float = 16  # This many busy blocks get half of the memory's rate.
-    uneven_pairs: float = 0.281  # The share of idle multiprocessors whose bandwidth is then lost.
-    memory_overlap: float = 4.03  # As `overlap`.
+    shared_rate: float = 111  # Bytes that the instructions read.
+    intake_rate: float = 83.8  # Bytes that reach one multiprocessor.
+    l2_rate: float = 4550  # Bytes for the whole card.
+    coalescing: float = 0.161  # The share of their reads of a that neighbouring blocks can merge,
+    lone_coalescing: float = 0.728  # and without clusters.
+    far_rate: float = 8460  # Bytes that a wave needs for the first time.
+    read_rate: float = 2130  # Bytes from memory,
+    write_rate: float = 1790  # and to it.
+    last_write_rate: float = 7360  # Those of the last wave need only reach L2.
+    second_read: float = 0.333  # The share of b that few rows, in several clusters, read again.
+    half_rate_blocks: float = 16.7  # This many busy blocks get half of the memory's rate.
+    uneven_pairs: float = 0.279  # The share of idle multiprocessors whose bandwidth is then lost.
+    memory_overlap: float = 4.23  # As `overlap`.
 
     # The clock falls as the card draws more power: for multiplying, and for each byte read.
-    multiply_power: float = 0.142
-    shared_power: float = 0.000146
-    pingpong: float = 0.973  # Its main loop, against a cooperative one.
-    splitting: float = 0.0324  # How much longer that of a kernel that can split k is.
-    promotion: float = 0.00493  # How much longer a cooperative main loop is for it,
-    pingpong_promotion: float = 0.662  # and one in which a lone warp group waits for its own sums.
+    multiply_power: float = 0.282
+    shared_power: float = 0.000529
+    pingpong: float = 0.991  # Its main loop, against a cooperative one.
+    splitting: float = 0.00846  # How much longer that of a kernel that can split k is,
+    split_epilogue: float = 0.148  # and its epilogue, which has fewer registers.
+    promotion: float = 0.00315  # How much longer a cooperative main loop is for it,
+    pingpong_promotion: float = 0.478  # and one in which a lone warp group waits for its own sums.
 
-    instruction: float = 0.00697  # For each element of a tile, with both warp groups at it.
-    element: float = 0.0127  # What any epilogue takes for each element,
-    byte: float = 0.0189  # and for each byte of it that goes through shared memory.
-    short_byte: float = 0.00131  # More for those that are stored in short lines.
-    pair: float = 0.0186  # Swapped operands trade sums for pairs of columns,
-    row_reduction: float = 0.298  # and reduce rows across more lanes.
-    subtile: float = 234
-    exposed: float = 0.948  # The share of a cooperative epilogue for which the tensor cores wait.
+    instruction: float = 0.00711  # For each element of a tile, with both warp groups at it.
+    element: float = 0.0228  # What any epilogue takes for each element,
+    byte: float = 0.0206  # and for each byte of it that goes through shared memory.
+    short_byte: float = 0.000464  # More for those that are stored in short lines.
+    pair: float = 0.021  # Swapped operands trade sums for pairs of columns,
+    row_reduction: float = 0.393  # and reduce rows across more lanes.
+    subtile: float = 243
+    exposed: float = 0.82  # The share of a cooperative epilogue for which the tensor cores wait.
     lone: float = 1.38  # How much longer one warp group takes by itself,
-    beside: float = 2.27  # and beside the other's main loop.
+    beside: float = 2.34  # and beside the other's main loop.
 
-    handover: float = 1410  # Until the owner of a split tile has the first sums,
-    helper: float = 1.13  # for each of its helpers,
-    helper_sum: float = 0.0977  # for each sum of each,
-    uneven_sum: float = 0.333  # and for each sum besides, where tiles are cut at different steps.
+    handover: float = 1650  # Until the owner of a split tile has the first sums,
+    helper: float = 1.11  # for each of its helpers,
+    helper_sum: float = 0.0819  # for each sum of each,
+    uneven_sum: float = 0.253  # and for each sum besides, where tiles are cut at different steps.
 
 
 class Kernels(NamedTuple):
@@ -132,7 +138,9 @@ class Kernels(NamedTuple):
 
 
 def estimator(workload: Workload, configs: Sequence[Config]) -> Estimator:
-    return partial(estimate, Kernels.of(workload, configs))
+    kernels = Kernels.of(workload, configs)
+    handicap = np.where(kernels.splits, _WORTH_SPLITTING, 1)
+    return lambda problem: estimate(kernels, problem) * handicap
 
 
 def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> Any:  # noqa: B008
@@ -147,8 +155,10 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
 
     # The last wave may leave multiprocessors idle, and then the others have less to wait for.
     tiles = l * tile_rows * tile_columns
-    reading = l * ((m + n) * k * x.operand_size + x.loaded * m * n) / c.read_rate / tiles
-    writing = l * x.stored * m * n / c.write_rate / tiles
+    reads_of_b = 1 + c.second_read * ((tile_rows > x.down) & (m < 256))
+    operand_bytes = (m + n * reads_of_b) * k * x.operand_size
+    reading = l * (operand_bytes + x.loaded * m * n) / c.read_rate / tiles
+    written = l * x.stored * m * n / tiles
     step = partial(_step, x, problem, c, turned=odd_row / tile_rows)
     all_blocks, last_blocks = x.clusters * blocks, np.maximum(left, sharers) * blocks
     last_steps = ceil_div(steps * left, np.maximum(left, sharers))
@@ -159,12 +169,13 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
     whole, epilogue = steps * step(all_blocks) + c.tile, _epilogue(x, c)
     hidden = _overlapped(c.overlap, whole, (whole + epilogue * c.beside) / 2)
     period = np.where(x.is_pingpong, hidden, whole + epilogue * c.exposed)
-    body = (waves - 1) * with_memory(period, reading + writing, all_blocks)
+    body = (waves - 1) * with_memory(period, reading + written / c.write_rate, all_blocks)
     # Lone blocks first take one multiprocessor of each pair. Those that share a pair get less.
     is_uneven = (blocks == 1) & (2 * last_blocks > _MULTIPROCESSORS)
     rivals = last_blocks + c.uneven_pairs * is_uneven * (_MULTIPROCESSORS - last_blocks)
     last = with_memory(last_steps * step(last_blocks), reading * last_steps / steps, rivals)
-    end = with_memory(epilogue * np.where(x.is_pingpong, c.lone, 1), writing, left * blocks)
+    last_epilogue = epilogue * np.where(x.is_pingpong, c.lone, 1)
+    end = with_memory(last_epilogue, written / c.last_write_rate, left * blocks)
 
     start = c.launch + c.cluster_launch * np.log2(blocks) + c.split_launch * x.splits
     # With half of the card free, the next kernel can get ready beside this one.
@@ -201,19 +212,18 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     multiply = x.rows * x.columns * line / _TENSOR_RATE
 
     # What is not multicast is merged on its way from L2, if neighbouring blocks read it too.
-    abreast = np.minimum(tile_columns, 16)
-    merged = np.where(x.across > 1, 1 / x.across, 1 - c.coalescing * (1 - 1 / abreast))
+    abreast, is_along_n = _panels(x, problem)
+    coalescing = np.where(x.down > 1, c.coalescing, c.lone_coalescing) * (1 - 1 / abreast)
+    merged = np.where(x.across > 1, 1 / x.across, 1 - coalescing * ~is_along_n)
     from_l2 = (1 - turned) * (a * merged + b / x.down) + turned * (a / 2 + b)
     high = np.clip(blocks / abreast, 1, ceil_div(m, x.rows))
     far = a * high + b * blocks / high
 
-    power = (
-        (c.multiply_power * multiply + c.shared_power * x.shared_bytes) * blocks / _MULTIPROCESSORS
-    )
+    power = c.multiply_power * multiply + c.shared_power * x.shared_bytes
     promotion = x.promotes * np.where(x.is_pingpong, c.pingpong_promotion, c.promotion)
     longest = _overlapped(
         c.overlap,
-        multiply * (1 + promotion) + power,
+        multiply * (1 + promotion) + power * blocks / _MULTIPROCESSORS,
         x.shared_bytes / c.shared_rate,
         (a + b) / c.intake_rate,
         from_l2 * blocks / c.l2_rate,
@@ -222,12 +232,20 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     return c.step + longest * np.where(x.is_pingpong, c.pingpong, 1) * (1 + c.splitting * x.splits)
 
 
+def _panels(x: Kernels, problem: Problem) -> tuple[Any, Any]:
+    """As in sm90/scheduler.hpp: the tiles abreast in a wave, and whether panels run along n."""
+    _, m, n, _ = problem
+    width = x.across * np.where(x.columns * x.across <= 160, 16, 8)
+    return np.minimum(ceil_div(n, x.columns), width), (width * x.columns < n) & (n < m)
+
+
 def _epilogue(x: Kernels, c: Constants) -> Any:
     """One tile's, with both warp groups at it."""
     own = c.instruction * x.instructions + c.element + c.byte * (x.loaded + x.stored)
     own = own + c.short_byte * x.stored_short
     swapped = c.pair * x.pairs + c.row_reduction * x.row_reductions
-    return x.rows * x.columns * (own + swapped) + c.subtile * x.subtiles / 2
+    cycles = x.rows * x.columns * (own + swapped) + c.subtile * x.subtiles / 2
+    return cycles * (1 + c.split_epilogue * x.splits)
 
 
 def _handover(x: Kernels, c: Constants, tiles: Any, sharers: Any) -> Any:
