@@ -162,7 +162,7 @@ WORKLOADS = {
         with_bias,
         None,
         {"cuBLASLt": cublaslt_gelu},
-        shapes=drawn_shapes(seed=2712, count=100),
+        shapes=drawn_shapes(seed=2912, count=100),
     ),
     "linear_gelu_aux": Workload(
         "bias + erf GELU, input stored too", erf_gelu_aux, with_bias, unfused_gelu_aux

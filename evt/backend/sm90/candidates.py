@@ -48,7 +48,7 @@ _FOR_PROMOTION = (
     _Row("cooperative", _TWO, "80×128 112×128 144×128 160×128 176×128", swaps=True),
     _Row("cooperative", _TWO, "128×64 128×64* 128×96 128×128 128×128* 128×192 256×128"),
     _Row("pingpong", _TWO, "64×64", line=256),
-    _Row("pingpong", _ALONE, "64×32* 64×32", line=256),
+    _Row("pingpong", _ALONE, "64×32*", line=256),
 )
 
 

@@ -26,52 +26,52 @@ _WORTH_SPLITTING = 1.02
 class Constants(NamedTuple):
     """A fit to an H100's times, by `benchmarks/fit_model.py`. Rates are for one cycle."""
 
-    launch: float = 3650
-    cluster_launch: float = 21.2  # For each doubling of a cluster.
-    split_launch: float = 523  # For a kernel that can split k.
-    late_launch: float = 401  # For one that leaves the next no room to get ready.
-    first_stage: float = 0.00938  # For each of its bytes, before any work can start.
-    step: float = 0.673  # From one stage to the next.
-    tile: float = 348  # From one tile to the next.
-    overlap: float = 9.95  # The power in the norm of times that run side by side.
+    launch: float = 3670
+    cluster_launch: float = 17.5  # For each doubling of a cluster.
+    split_launch: float = 522  # For a kernel that can split k.
+    late_launch: float = 396  # For one that leaves the next no room to get ready.
+    first_stage: float = 0.009  # For each of its bytes, before any work can start.
+    step: float = 0.668  # From one stage to the next.
+    tile: float = 362  # From one tile to the next.
+    overlap: float = 10.2  # The power in the norm of times that run side by side.
 
-    shared_rate: float = 111  # Bytes that the instructions read.
-    intake_rate: float = 83.8  # Bytes that reach one multiprocessor.
+    shared_rate: float = 113  # Bytes that the instructions read.
+    intake_rate: float = 84  # Bytes that reach one multiprocessor.
     l2_rate: float = 4550  # Bytes for the whole card.
-    coalescing: float = 0.161  # The share of their reads of a that neighbouring blocks can merge,
-    lone_coalescing: float = 0.728  # and without clusters.
-    far_rate: float = 8460  # Bytes that a wave needs for the first time.
+    coalescing: float = 0.159  # The share of their reads of a that neighbouring blocks can merge,
+    lone_coalescing: float = 0.73  # and without clusters.
+    far_rate: float = 8470  # Bytes that a wave needs for the first time.
     read_rate: float = 2130  # Bytes from memory,
-    write_rate: float = 1790  # and to it.
-    last_write_rate: float = 7360  # Those of the last wave need only reach L2.
-    second_read: float = 0.333  # The share of b that few rows, in several clusters, read again.
+    write_rate: float = 1780  # and to it.
+    last_write_rate: float = 7190  # Those of the last wave need only reach L2.
+    second_read: float = 0.334  # The share of b that few rows, in several clusters, read again.
     half_rate_blocks: float = 16.7  # This many busy blocks get half of the memory's rate.
-    uneven_pairs: float = 0.279  # The share of idle multiprocessors whose bandwidth is then lost.
-    memory_overlap: float = 4.23  # As `overlap`.
+    uneven_pairs: float = 0.277  # The share of idle multiprocessors whose bandwidth is then lost.
+    memory_overlap: float = 4.3  # As `overlap`.
 
     # The clock falls as the card draws more power: for multiplying, and for each byte read.
-    multiply_power: float = 0.282
-    shared_power: float = 0.000529
+    multiply_power: float = 0.273
+    shared_power: float = 0.000599
     pingpong: float = 0.991  # Its main loop, against a cooperative one.
-    splitting: float = 0.00846  # How much longer that of a kernel that can split k is,
+    splitting: float = 0.00837  # How much longer that of a kernel that can split k is,
     split_epilogue: float = 0.148  # and its epilogue, which has fewer registers.
-    promotion: float = 0.00315  # How much longer a cooperative main loop is for it,
-    pingpong_promotion: float = 0.478  # and one in which a lone warp group waits for its own sums.
+    promotion: float = 21  # For each band of each stage whose sums are promoted.
+    pingpong_promotion: float = 0.436  # More, as a share, where a lone warp group waits for them.
 
-    instruction: float = 0.00711  # For each element of a tile, with both warp groups at it.
-    element: float = 0.0228  # What any epilogue takes for each element,
-    byte: float = 0.0206  # and for each byte of it that goes through shared memory.
-    short_byte: float = 0.000464  # More for those that are stored in short lines.
-    pair: float = 0.021  # Swapped operands trade sums for pairs of columns,
-    row_reduction: float = 0.393  # and reduce rows across more lanes.
-    subtile: float = 243
-    exposed: float = 0.82  # The share of a cooperative epilogue for which the tensor cores wait.
+    instruction: float = 0.00759  # For each element of a tile, with both warp groups at it.
+    element: float = 0.0212  # What any epilogue takes for each element,
+    byte: float = 0.0201  # and for each byte of it that goes through shared memory.
+    short_byte: float = 0.000384  # More for those that are stored in short lines.
+    pair: float = 0.0214  # Swapped operands trade sums for pairs of columns,
+    row_reduction: float = 0.394  # and reduce rows across more lanes.
+    subtile: float = 241
+    exposed: float = 0.814  # The share of a cooperative epilogue for which the tensor cores wait.
     lone: float = 1.38  # How much longer one warp group takes by itself,
-    beside: float = 2.34  # and beside the other's main loop.
+    beside: float = 2.33  # and beside the other's main loop.
 
-    handover: float = 1650  # Until the owner of a split tile has the first sums,
-    helper: float = 1.11  # for each of its helpers,
-    helper_sum: float = 0.0819  # for each sum of each,
+    handover: float = 1620  # Until the owner of a split tile has the first sums,
+    helper: float = 1.1  # for each of its helpers,
+    helper_sum: float = 0.0816  # for each sum of each,
     uneven_sum: float = 0.253  # and for each sum besides, where tiles are cut at different steps.
 
 
@@ -88,7 +88,7 @@ class Kernels(NamedTuple):
     clusters: Any
     is_pingpong: Any
     splits: Any
-    promotes: Any
+    promoted_bands: Any
     operand_size: Any
     shared_bytes: Any  # What the instructions read for a stage.
     subtiles: Any
@@ -122,7 +122,7 @@ class Kernels(NamedTuple):
             clusters=_RESIDENT_CLUSTERS.get(blocks, 120 // blocks),
             is_pingpong=config.schedule == "pingpong",
             splits=config.stream_k,
-            promotes=promotes(graph, config),
+            promoted_bands=promotes(graph, config) * part.bands,
             operand_size=size,
             shared_bytes=rows * columns // (BAND * part.width) * (BAND + part.width) * depth * size,
             subtiles=rows * columns // (subtile_rows(graph, config) * config.subtile_columns),
@@ -220,10 +220,11 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     far = a * high + b * blocks / high
 
     power = c.multiply_power * multiply + c.shared_power * x.shared_bytes
-    promotion = x.promotes * np.where(x.is_pingpong, c.pingpong_promotion, c.promotion)
+    waiting = (x.promoted_bands > 0) * x.is_pingpong * c.pingpong_promotion * multiply
+    promotion = x.promoted_bands * c.promotion + waiting
     longest = _overlapped(
         c.overlap,
-        multiply * (1 + promotion) + power * blocks / _MULTIPROCESSORS,
+        multiply + promotion + power * blocks / _MULTIPROCESSORS,
         x.shared_bytes / c.shared_rate,
         (a + b) / c.intake_rate,
         from_l2 * blocks / c.l2_rate,
