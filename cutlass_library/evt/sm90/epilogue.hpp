@@ -69,7 +69,7 @@ class Epilogue {
   }
 
   CUTLASS_DEVICE static void initialise(Loads& loads) {
-    if (kLoads) loads.initialise(/*producer_threads=*/32, /*consumer_warps=*/4);
+    if (kLoads) loads.initialise(/*producer_threads=*/32, /*releases=*/128);
   }
   CUTLASS_DEVICE static void prefetch(Params const& params) {
     Nodes::prefetch_descriptors(params.nodes);
@@ -137,10 +137,7 @@ class Epilogue {
     auto const at = Loads::Position::after(iteration);
     if constexpr (kLoads) loads_.await(at);
     callbacks.previsit(epi_m, epi_n, iteration, bool{kLoads});
-    if constexpr (kLoads) {
-      __syncwarp();
-      loads_.release(at);
-    }
+    if constexpr (kLoads) loads_.release_thread(at);
   }
 
   // With several buffers, one barrier says both that this one is written and that the next is free.

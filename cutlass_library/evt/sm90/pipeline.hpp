@@ -27,12 +27,12 @@ struct Pipeline {
 
   Barrier full[kStages], empty[kStages];
 
-  // By all lanes of one warp.
-  CUTLASS_DEVICE void initialise(int producer_threads, int consumer_warps) {
+  // By all lanes of one warp. `releases` is how many of a block's warps or threads free a stage.
+  CUTLASS_DEVICE void initialise(int producer_threads, int releases) {
     CUTLASS_PRAGMA_NO_UNROLL
     for (int stage = threadIdx.x % 32; stage < kStages; stage += 32) {
       full[stage].initialise(producer_threads);
-      empty[stage].initialise(consumer_warps * kClusterBlocks);
+      empty[stage].initialise(releases * kClusterBlocks);
     }
   }
 
@@ -44,7 +44,13 @@ struct Pipeline {
 
   CUTLASS_DEVICE void await(Position at) { full[at.stage].wait(at.phase); }
 
-  // By all lanes of a warp that is done with the stage.
+  // By each thread that has read the stage itself.
+  CUTLASS_DEVICE void release_thread(Position at) {
+    static_assert(kClusterBlocks == 1);
+    empty[at.stage].arrive();
+  }
+
+  // By all lanes of a warp whose instructions are done with the stage.
   CUTLASS_DEVICE void release(Position at) {
     unsigned const lane = threadIdx.x % 32;
     if (lane >= kClusterBlocks) return;
