@@ -1,6 +1,7 @@
 """What a graph means, in NumPy. Each float operation is done in f64 and rounded to f32."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from evt.ir.dims import Shape
 from evt.ir.dtypes import Array, DType, Kind, convert
 from evt.ir.graph import Graph, count_uses, walk
 from evt.ir.nodes import Node
-from evt.ir.reducers import ARGMAX, Reducer, argmax
+from evt.ir.reducers import AMAX, ARGMAX, Reducer, argmax
 from evt.ir.spec import Parameter
 from evt.ir.views import View
 
@@ -185,7 +186,7 @@ class _ElementForm(_Evaluator):
             self.coordinates["l"] = self.groups.reshape(1, -1, 1)
         # Then there are rows, but no l at which to load.
         self.lacks_groups = product.grouped and not product.l.evaluate(self.sizes)
-        self.slots: dict[int, Array] = {}
+        self.slots: dict[int, tuple[Node, nodes.ReduceAxes, list[Array]]] = {}
         # A phase with no points is not launched, so its loads need not be in bounds.
         phases = self.graph.find(nodes.Phase)
         self.idle = set(walk(x for x, phase in phases if not self._spread(0, phase.domain).size))
@@ -228,10 +229,12 @@ class _ElementForm(_Evaluator):
             case nodes.ReduceAxes() as reduction:
                 return self._reduce_axes(node, reduction, operands)
             case nodes.Partial(slot, reduction):
-                self.slots[slot] = self._reduce_axes(node, reduction, operands)
+                self.slots[slot] = node, reduction, operands
                 return None
-            case nodes.Finish(slot):
-                return self.slots[slot]
+            case nodes.Finish(slot, peak):
+                partial, reduction, inputs = self.slots[slot]
+                reduction = replace(reduction, reducer=AMAX) if peak else reduction
+                return self._reduce_axes(partial, reduction, inputs)
             case nodes.Fused(inputs, outputs):
                 known = dict(zip(inputs, operands, strict=True))
                 for inner in walk(outputs):

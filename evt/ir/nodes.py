@@ -264,6 +264,11 @@ class Finish(Action):
     """The second half, in a later phase: combines the partial results of a slot."""
 
     slot: int
+    # Those of a log-sum-exp hold the largest element too. If set, this gives that instead.
+    peak: bool = False
+
+    def __str__(self) -> str:
+        return f"finish<{self.slot}{', peak' * self.peak}>"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,11 @@ def masked_loss(acc, mask, labels):
     return (acc + mask).cross_entropy(labels, reduction="none")
 
 
+def peaks_beside_log_sums(acc, extreme):
+    x = acc + extreme
+    return x.amax(-1), evt.logsumexp(x, -1)
+
+
 def integer_totals(acc, rows, columns):
     return (
         acc.sum(-1),
@@ -43,6 +48,15 @@ def _mask_but_for_labels(rng, shape, sizes):
     return mask
 
 
+def _extremes(rng, shape, sizes):
+    """Rows of -inf, rows with one value that is finite or one that is not, and ordinary rows."""
+    values = np.zeros(shape)
+    values[0::8] = values[1::8] = -np.inf
+    for row, value in enumerate((0, np.inf, np.nan, -np.inf), 1):
+        values[row::8, rng.integers(shape[1])] = value
+    return values
+
+
 CASES = [
     Case(
         "masked_softmax",
@@ -59,6 +73,14 @@ CASES = [
         sizes=sizes((1, 64, 64), (129, 504, 72), (300, 3128, 64)),
         targets=("sm90",),
         data={"mask": _mask_but_for_labels, "labels": _labels},
+    ),
+    Case(
+        "peaks_beside_log_sums",
+        peaks_beside_log_sums,
+        {"extreme": "f32[m,n]"},
+        sizes=sizes((8, 64, 64), (129, 1000, 72)),
+        targets=("sm90",),
+        data={"extreme": _extremes},
     ),
     Case(
         "integer_totals",

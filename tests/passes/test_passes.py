@@ -54,6 +54,16 @@ def test_simplify_passes_an_integer_as_a_float_unless_it_is_used_as_one():
     assert [argument.spec.dtype for argument in graph.arguments] == [evt.f32, evt.i32]
 
 
+def test_a_peak_is_read_from_the_partial_results_of_a_log_sum_of_the_same_values():
+    def partials(function):
+        graph = graphs(function)["split_stages"]
+        return [action.reduction.reducer.name for _, action in graph.find(nodes.Partial)]
+
+    assert partials(lambda acc: (acc.amax(-1), acc.logsumexp(-1))) == ["logsumexp"]
+    assert partials(lambda acc: (acc.amax(0), acc.logsumexp(-1))) == ["amax", "logsumexp"]
+    assert partials(lambda acc: ((-acc).amax(-1), acc.logsumexp(-1))) == ["amax", "logsumexp"]
+
+
 def test_form_fma_keeps_a_product_that_is_shared():
     assert "fma" in after("form_fma", lambda acc, x: acc * x + x, 0.5)
     assert "fma" not in after("form_fma", lambda acc, x: (acc * x + x, acc * x), 0.5)

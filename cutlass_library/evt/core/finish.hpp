@@ -11,8 +11,9 @@ namespace evt {
 // In a block, x runs over the points of the domain, and y over slices of each one's partials.
 constexpr int kFinishThreads = 256;
 
-// Combines the partials along the given axes. Only the threads of slice 0 get the result.
-template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns>
+// Combines the partials along the given axes. Only the threads of slice 0 get the result, which the
+// Reader takes from the combined state.
+template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns, class Reader = Reducer>
 struct Finish : Op {
   using Arguments = Partials<Reducer>;
 
@@ -47,8 +48,8 @@ struct Finish : Op {
     for (int warp = 1; warp < kWarps; ++warp) {
       state = Reducer::combine(state, states[warp][thread % 32]);
     }
-    Fragment<decltype(Reducer::finish(state)), PointTiling> result;
-    result[0] = Reducer::finish(state);
+    Fragment<decltype(Reader::finish(state)), PointTiling> result;
+    result[0] = Reader::finish(state);
     return result;
   }
 };

@@ -114,6 +114,13 @@ struct ShiftedLogSumExp : LogSumExp<T> {
   }
 };
 
+// Reads the largest element from the state of a log-sum-exp.
+struct Peak {
+  CUTLASS_DEVICE static float finish(LogSumExp<float>::State state) {
+    return state.sum == 0 ? -kInf : state.sum < kInf ? state.peak : state.sum;
+  }
+};
+
 // The lowest position among the largest values. NaN is the largest.
 template <class T>
 struct Argmax {

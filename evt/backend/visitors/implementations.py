@@ -278,13 +278,15 @@ def _partial(context: Context, node: Node) -> Visitor:
 
 
 def _finish(context: Context, node: Node) -> Visitor:
-    slot = action_of(node, nodes.Finish).slot
+    action = action_of(node, nodes.Finish)
+    slot = action.slot
     source, partial = next(x for x in context.graph.find(nodes.Partial) if x[1].slot == slot)
     axes, member = partial.reduction.axes, context.slot(source, slot)
     flags = _flags(kOverL="l" in axes, kOverRows="m" in axes, kOverColumns="n" in axes)
+    reducer, reader = reducer_type(partial.reduction.reducer, source), ", evt::Peak" * action.peak
     return Visitor(
-        type_name("finish", member),
-        f"evt::Finish<{reducer_type(partial.reduction.reducer, source)}, {flags}>",
+        type_name("peak_of" if action.peak else "finish", member),
+        f"evt::Finish<{reducer}, {flags}{reader}>",
         (f"scratch.{member}",),
         is_op=True,
     )
