@@ -52,9 +52,10 @@ def least_of_each_shape(samples: Samples, values: Any) -> Any:
 
 def fit(samples: Samples) -> Constants:
     """Only the order within a shape decides anything, and most of all that of the fastest."""
-    weights = (least_of_each_shape(samples, samples.cycles) / samples.cycles) ** 4
+    fastest = least_of_each_shape(samples, samples.cycles)
+    weights = (fastest / samples.cycles) ** 4
     # Long kernels are timed more exactly, and are where a model spends its time.
-    weights *= np.where(least_of_each_shape(samples, samples.cycles) > _LONG, 4, 1)
+    weights *= np.where(fastest > _LONG, 4, 1)
     start = np.log(Constants())
 
     def residuals(logs: Any) -> Any:

@@ -35,7 +35,8 @@ def split_phases(graph: Graph, target: Target) -> Graph:
                 sinks[when, action.domain].append(node.derive(partial, *node.operands))
 
     ordered = sorted(sinks, key=lambda phase: phase[0])
-    return graph.with_roots(_phase(phase[1], sinks[phase], finishes) for phase in ordered)
+    phases = (_phase(domain, sinks[when, domain], finishes) for when, domain in ordered)
+    return graph.with_roots(phases)
 
 
 def has_phases(graph: Graph) -> bool:

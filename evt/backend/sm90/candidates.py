@@ -1,7 +1,7 @@
 """The configurations among which the SM90 cost model chooses.
 
-Each is a kernel that a server may have to build. So one stays only if the model's choices, as
-`benchmarks/sweep.py` times them, are slower without it.
+Each is a kernel that a server may have to build. So the list is kept short, and
+`benchmarks/sweep.py` shows what each gains.
 """
 
 from collections.abc import Iterator

@@ -283,10 +283,10 @@ def _finish(context: Context, node: Node) -> Visitor:
     source, partial = next(x for x in context.graph.find(nodes.Partial) if x[1].slot == slot)
     axes, member = partial.reduction.axes, context.slot(source, slot)
     flags = _flags(kOverL="l" in axes, kOverRows="m" in axes, kOverColumns="n" in axes)
-    reducer, reader = reducer_type(partial.reduction.reducer, source), ", evt::Peak" * action.peak
+    verb, reader = ("peak_of", ", evt::Peak") if action.peak else ("finish", "")
     return Visitor(
-        type_name("peak_of" if action.peak else "finish", member),
-        f"evt::Finish<{reducer}, {flags}{reader}>",
+        type_name(verb, member),
+        f"evt::Finish<{reducer_type(partial.reduction.reducer, source)}, {flags}{reader}>",
         (f"scratch.{member}",),
         is_op=True,
     )
