@@ -67,6 +67,11 @@ class DType:
         return self.kind is Kind.FLOAT
 
     @property
+    def largest(self) -> float:
+        """The largest finite value of a float type."""
+        return float(_finfo(self.numpy).max)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """What NumPy reads, as in `np.finfo(x.dtype)`, or to compare one of its own types."""
         if lookups := LOOKUPS.get():
@@ -166,8 +171,7 @@ def convert(values: ArrayLike, dtype: DType) -> Array:
         if dtype.kind is Kind.FLOAT:
             array = array.astype(np.float32)
             if dtype.size == 1:
-                largest = np.float32(_finfo(dtype.numpy).max)
-                array = np.clip(array, -largest, largest)
+                array = np.clip(array, -dtype.largest, dtype.largest)
             return np.asarray(array.astype(dtype.numpy))
         limits = np.iinfo(dtype.numpy)
         if exact:

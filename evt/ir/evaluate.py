@@ -11,6 +11,7 @@ from evt.ir.dims import Shape
 from evt.ir.dtypes import Array, DType, Kind, convert
 from evt.ir.graph import Graph, count_uses, walk
 from evt.ir.nodes import Node
+from evt.ir.ops import Typing
 from evt.ir.reducers import AMAX, ARGMAX, Reducer, argmax
 from evt.ir.spec import Parameter
 from evt.ir.views import View
@@ -47,8 +48,9 @@ def evaluate_math(node: Node, operands: Sequence[Array]) -> Array:
             return convert(operands[0], node.dtype)
         case nodes.Pointwise(op):
             dtypes = op.operand_types([operand.dtype for operand in node.operands])
-            promoted = (_promote(x, dtype) for x, dtype in zip(operands, dtypes, strict=True))
-            return convert(op.numpy(*promoted), node.dtype)
+            # On its way through f64, a NaN may change its bits.
+            promote = convert if op.typing is Typing.TO_BITS else _promote
+            return convert(op.numpy(*map(promote, operands, dtypes)), node.dtype)
     raise AssertionError(f"{node.action} has no value here")
 
 

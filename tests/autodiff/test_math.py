@@ -98,6 +98,10 @@ CASES = {
     "moved_arguments": (moved_arguments, normal(N, M), normal(M, 2 * N), normal(N - 8)),
     "reshaped": (lambda acc, x: (acc.reshape(2, 3, 4, 8) * x).transpose(1, 2), normal(2, 3, 4, 8)),
     "flat": (lambda acc, x: acc.floor() + x.round(), normal(N)),
+    "steps": (lambda acc, x: acc * x.sign() + x * acc.trunc() + (acc + x).ceil(), normal(N)),
+    "elu": (lambda acc, x: (F.elu(acc * x, 0.5), F.prelu(acc, x), acc.expm1()), normal(N)),
+    "fmod": (lambda acc, x: acc.fmod(x) + (acc + 1 / (x > 0)).nan_to_num(1, 2, 3), normal(N)),
+    "bits": (lambda acc: acc * (acc.float().view(torch.int32) >> 23 << 23).view(torch.float32),),
     "table": (lambda acc, t, i: acc * t[i], normal(4, N).detach(), torch.tensor([1, 0, 3] * 2)),
 }
 

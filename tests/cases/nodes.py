@@ -74,6 +74,13 @@ def exact_math(acc, bias):
     return smooth + evt.sin(x) + evt.log1p(x * x) + evt.erf(x) + evt.sqrt(abs(x))
 
 
+def steps_and_bits(acc, bias):
+    x = (acc + bias).to(evt.bf16).to(evt.f32)
+    power = (x.view(evt.i32) >> 23 << 23).view(evt.f32)
+    steps = x.sign() + x.trunc() + x.ceil() + x.fmod(0.75) + (power / acc).nan_to_num(1, 2, 3)
+    return steps + x.clamp(max=2).expm1() + x.elu() + x.prelu(bias)
+
+
 def residual(acc, c, other):
     total = acc + c
     return total, total * other
@@ -102,6 +109,7 @@ _BATCHES = sizes(*RAGGED[:3], (1100, 1592, 64), l=3) + sizes(RAGGED[1], l=1)
 _COLUMN_MAJOR = evt.spec("f16[n,m]").T
 
 CASES = [
+    Case("steps_and_bits", steps_and_bits, {"bias": "bf16[n]"}, targets=("sm90",)),
     Case(
         "linear_gelu",
         linear_gelu,

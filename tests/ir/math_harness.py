@@ -34,7 +34,7 @@ class Case(NamedTuple):
 
 def op_cases():
     for op, dtype in itertools.product(OPS.values(), CPP_TYPES):
-        if op.typing is Typing.BITS and dtype is f32:
+        if op.typing in (Typing.BITS, Typing.INTEGER) and dtype is f32:
             continue
         operands = op.operand_types([dtype] * op.arity)
         if operands[-1] is not dtype:
@@ -200,7 +200,7 @@ def check(library, case, count):
     got = run(library, case, operands)
     with np.errstate(all="ignore"):
         wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in operands]
-        expected = np.asarray(case.meaning(*wide))
+        expected = np.asarray(case.meaning(*(operands if case.name == "to_bits" else wide)))
         if case.bound:
             errors = relative_errors(got.astype(np.float64), expected, wide[0], case.bound)
             limit = 2.0**-case.bound.bits

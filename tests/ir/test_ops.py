@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from evt.ir.dtypes import boolean, f32, i64
-from evt.ir.gradients import GRADIENTS
 from evt.ir.ops import OPS, Typing
 
-DIFFERENTIABLE = [op for op in OPS.values() if op.typing not in (Typing.COMPARE, Typing.BITS)]
+ON_FLOATS = Typing.FLOAT, Typing.NUMBER, Typing.COMMON, Typing.SELECT
+DIFFERENTIABLE = [op for op in OPS.values() if op.typing in ON_FLOATS]
 KINKS_AND_OTHERS = [-30, -3.5, -3, -1, -0.7, 0, 0.3, 0.5, 1, 2, 3, 4.2, 19]
 
 
@@ -61,8 +61,8 @@ def test_gradient_is_pytorchs(torch, op):
             np.testing.assert_allclose(cotangent, tensor.grad, rtol=1e-9, atol=1e-14)
 
 
-def test_exactly_the_ops_that_can_give_floats_have_gradients():
-    assert set(GRADIENTS) == {op.name for op in DIFFERENTIABLE}
+def test_exactly_the_ops_from_floats_to_floats_have_gradients():
+    assert [op for op in OPS.values() if op.gradient] == DIFFERENTIABLE
 
 
 def test_spelling_depends_on_type_and_fast_math():

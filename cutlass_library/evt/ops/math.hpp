@@ -66,10 +66,32 @@ template <> EVT_FUNCTION float round(float x) { return rintf(x); }
 template <class T> EVT_FUNCTION T floor(T x) { return x; }
 template <> EVT_FUNCTION float floor(float x) { return floorf(x); }
 
-// The remainder has the divisor's sign. An integer divisor of 0 gives 0.
+template <class T> EVT_FUNCTION T ceil(T x) { return x; }
+template <> EVT_FUNCTION float ceil(float x) { return ceilf(x); }
+
+template <class T> EVT_FUNCTION T trunc(T x) { return x; }
+template <> EVT_FUNCTION float trunc(float x) { return truncf(x); }
+
+// That of NaN is 0.
+template <class T> EVT_FUNCTION T sign(T x) { return x > 0 ? T(1) : x < 0 ? T(-1) : T(0); }
+
+// A count that is negative, or as large as the type is wide, shifts every bit out.
+template <class T> EVT_FUNCTION T left_shift(T x, T count) {
+  return detail::bits(count) < 8 * sizeof(T) ? T(detail::bits(x) << count) : T(0);
+}
+template <class T> EVT_FUNCTION T right_shift(T x, T count) {
+  return x >> (detail::bits(count) < 8 * sizeof(T) ? count : T(8 * sizeof(T) - 1));
+}
+
+// The remainder has the dividend's sign. An integer divisor of 0 gives 0.
+template <class T> EVT_FUNCTION T fmod(T x, T y) {
+  return y == 0 || y == -1 ? 0 : x % y;  // The smallest integer over -1 overflows.
+}
+template <> EVT_FUNCTION float fmod(float x, float y) { return fmodf(x, y); }
+
+// The same, with the divisor's sign.
 template <class T> EVT_FUNCTION T mod(T x, T y) {
-  if (y == 0 || y == -1) return 0;  // The smallest integer over -1 overflows.
-  T const rest = x % y;
+  T const rest = evt::fmod(x, y);
   return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
 }
 template <> EVT_FUNCTION float mod(float x, float y) {
@@ -108,6 +130,7 @@ EVT_FUNCTION float fma(float x, float y, float z) { return fmaf(x, y, z); }
 EVT_FUNCTION float pow(float x, float y) { return powf(x, y); }
 EVT_FUNCTION float exp(float x) { return expf(x); }
 EVT_FUNCTION float exp2(float x) { return exp2f(x); }
+EVT_FUNCTION float expm1(float x) { return expm1f(x); }
 EVT_FUNCTION float log(float x) { return logf(x); }
 EVT_FUNCTION float log2(float x) { return log2f(x); }
 EVT_FUNCTION float log1p(float x) { return log1pf(x); }
@@ -245,6 +268,9 @@ EVT_FUNCTION float round_to_format(float x, int fraction_bits, float smallest) {
 }
 
 }  // namespace detail
+
+EVT_FUNCTION int32_t to_bits(float x) { return detail::bit_cast<int32_t>(x); }
+EVT_FUNCTION float from_bits(int32_t bits) { return detail::bit_cast<float>(bits); }
 
 EVT_FUNCTION float to_f16(float x) {
 #ifdef __CUDA_ARCH__

@@ -11,7 +11,7 @@ from evt.frontend.ops import indexing, reductions, slicing, views
 from evt.frontend.trace.size import as_axis, as_dim, as_int, as_sequence, as_size, either
 from evt.frontend.trace.size_guards import describe
 from evt.frontend.trace.value import Value, ValueLike, apply_op, as_number, as_value, cast
-from evt.ir.dtypes import Kind, as_dtype, boolean, f32
+from evt.ir.dtypes import DType, Kind, as_dtype, boolean, f32, i32
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.nodes import Cast
 from evt.ir.ops import DETACH, OPS
@@ -104,6 +104,48 @@ def to(x: Value, dtype: object, *, copy: bool = False) -> Value:
     # With nothing to convert, PyTorch gives the same tensor.
     is_alias = converted.dtype is x.dtype and not as_int(False if copy is None else copy, "copy")
     return Value(converted.node, view_of=x) if is_alias else converted
+
+
+def view(x: Value, *sizes: Any, shape: Any = None, dtype: Any = None) -> Value:
+    """With a type in the place of sizes, PyTorch and NumPy reinterpret the bits."""
+    types = [y for y in sizes if isinstance(y, DType | type | str) or hasattr(y, "itemsize")]
+    if dtype is None and not types:
+        return views.reshape(x, *sizes, shape=shape)
+    target = as_dtype(types[0] if dtype is None else dtype)
+    if target is x.dtype:
+        return detach(x)
+    if {x.dtype, target} != {f32, i32}:
+        raise TraceError(
+            f"evt reinterprets bits only between f32 and i32, not {x.dtype} as {target}; "
+            "`.to(dtype)` converts the numbers, and an argument or a result can be viewed outside"
+        )
+    bits = apply_op(OPS["to_bits" if target is i32 else "from_bits"], x)
+    return Value(cast(bits, target).node, view_of=x)
+
+
+def nan_to_num(x: Value, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
+    x = as_value(x)
+    if x.dtype.kind is not Kind.FLOAT:
+        return +x
+    above, below = either(posinf, None, x.dtype.largest), either(neginf, None, -x.dtype.largest)
+    bounded = fn.where(x == math.inf, above, fn.where(x == -math.inf, below, x))
+    return fn.where(x != x, either(nan, None, 0.0), bounded)
+
+
+def numpy_nan_to_num(x: Value, copy: bool = True, *numbers: Any, **named: Any) -> Value:
+    only_defaults("nan_to_num", copy=(copy, True))
+    return nan_to_num(x, *numbers, **named)
+
+
+def prelu(x: Value, weight: Value) -> Value:
+    """`weight` has one slope, or one for each position along axis 1."""
+    x, weight = as_value(x), as_value(weight)
+    if weight.ndim > 1:
+        raise ShapeError(f"prelu's weight is a number or a vector, but has {weight.ndim} axes")
+    if weight.ndim:
+        channels = weight.shape if x.ndim > 1 else (1,) * x.ndim
+        weight = views.reshape(weight, (*channels, *[1] * (x.ndim - 2)))
+    return fn.leaky_relu(x, weight)
 
 
 def detach(x: Value) -> Value:

@@ -11,8 +11,7 @@ import numpy as np
 from evt.frontend.trace.value import Value, ValueLike, apply_op
 from evt.ir.dtypes import Array
 from evt.ir.errors import ArgumentError
-from evt.ir.gradients import Gradient
-from evt.ir.ops import Op, Typing, find_op, register_user_op
+from evt.ir.ops import Gradient, Op, Typing, find_op, register_user_op
 
 _TYPICAL_COST = 10
 _OPENERS = {")": "(", "]": "[", "}": "{"}

@@ -16,7 +16,7 @@ from evt.frontend.trace.source_lines import find_location
 from evt.frontend.trace.value import Value, apply_op, as_value, call, operation, update
 from evt.ir import dtypes
 from evt.ir.errors import MissingAttributeError, TraceError
-from evt.ir.ops import OPS
+from evt.ir.ops import OPS, Op
 
 Table = dict[str, Callable[..., Any]]
 
@@ -26,8 +26,11 @@ def _table(entries: Table) -> Table:
     return {name: function for names, function in entries.items() for name in names.split()}
 
 
-def _binary(name: str) -> Callable[..., Value]:
-    return lambda x, other: apply_op(OPS[name], x, other)
+def _applying(op: Op) -> Callable[..., Value]:
+    """With the names that PyTorch gives the operands."""
+    if op.arity == 1:
+        return lambda x: apply_op(op, x)
+    return lambda x, other: apply_op(op, x, other)
 
 
 def _conversion(dtype: dtypes.DType) -> Callable[..., Value]:
@@ -38,29 +41,13 @@ def _is_exact(x: Value) -> bool:
     return x.dtype.kind is not dtypes.Kind.FLOAT
 
 
-_SHARED = _table(
+_SHARED = _table({op.traces: _applying(op) for op in OPS.values()}) | _table(
     {
         "add": composites.add,
         "sub subtract": composites.subtract,
-        "mul multiply": _binary("mul"),
         "div divide true_divide": composites.divide,
-        "floor_divide": _binary("floordiv"),
-        "remainder": _binary("mod"),
         "pow power": composites.power,
-        "neg negative": lambda x: -x,
         "positive clone copy": lambda x: +x,
-        "abs absolute": fn.abs,
-        "maximum": _binary("maximum"),
-        "minimum": _binary("minimum"),
-        "lt less": _binary("lt"),
-        "le less_equal": _binary("le"),
-        "gt greater": _binary("gt"),
-        "ge greater_equal": _binary("ge"),
-        "ne not_equal": _binary("ne"),
-        "bitwise_and": _binary("and"),
-        "bitwise_or": _binary("or"),
-        "bitwise_xor": _binary("xor"),
-        "bitwise_not invert": lambda x: ~x,
         "logical_and": lambda x, other: truth(x) & truth(other),
         "logical_or": lambda x, other: truth(x) | truth(other),
         "logical_xor": lambda x, other: truth(x) ^ truth(other),
@@ -69,23 +56,10 @@ _SHARED = _table(
         "isinf": lambda x: abs(x) == math.inf,
         "isfinite": lambda x: abs(x) < math.inf,
         "square": lambda x: x * x,
-        "round around rint": composites.round_,
-        "floor": fn.floor,
-        "ceil": lambda x: -fn.floor(-x),
+        "round around": composites.round_,
         "clamp clip": composites.clip,
         "where": lambda condition, x, other: fn.where(condition, x, other),
-        "exp": fn.exp,
-        "exp2": fn.exp2,
-        "log": fn.log,
-        "log2": fn.log2,
         "log10": lambda x: fn.log2(x) * math.log10(2),
-        "log1p": fn.log1p,
-        "sqrt": fn.sqrt,
-        "sin": fn.sin,
-        "cos": fn.cos,
-        "tanh": fn.tanh,
-        "erf": fn.erf,
-        "sigmoid expit": fn.sigmoid,
         "zeros_like": lambda x, dtype=None: composites.full_like(x, 0, dtype),
         "ones_like": lambda x, dtype=None: composites.full_like(x, 1, dtype),
         "full_like": composites.full_like,
@@ -110,7 +84,9 @@ _SHARED = _table(
 
 NUMPY = _SHARED | _table(
     {
-        "equal": _binary("eq"),
+        "equal": _applying(OPS["eq"]),
+        "sign": lambda x: fn.where(x != x, x, apply_op(OPS["sign"], x)),
+        "nan_to_num": composites.numpy_nan_to_num,
         "reciprocal": lambda x: composites.to(1 / x, x.dtype) if _is_exact(x) else 1 / x,
         "max": reductions.amax,
         "min": reductions.amin,
@@ -129,21 +105,19 @@ NUMPY = _SHARED | _table(
 
 TORCH = _SHARED | _table(
     {
-        "eq": _binary("eq"),
         "reciprocal": lambda x: 1 / x,
-        "rsqrt": fn.rsqrt,
         "addcmul": composites.addcmul,
         "lerp": composites.lerp,
         "clamp_min": lambda x, min: fn.maximum(x, min),
         "clamp_max": lambda x, max: fn.minimum(x, max),
         "masked_fill": composites.masked_fill,
-        "relu": fn.relu,
         "relu6": lambda x: fn.clamp(x, 0, 6),
         "leaky_relu": fn.leaky_relu,
+        "prelu": composites.prelu,
+        "elu": lambda x, alpha=1.0: fn.where(x > 0, x, alpha * apply_op(OPS["expm1"], x)),
+        "nan_to_num": composites.nan_to_num,
         "gelu": fn.gelu,
-        "silu": fn.silu,
         "mish": lambda x: x * fn.tanh(fn.softplus(x)),
-        "hardswish": fn.hardswish,
         "hardsigmoid": lambda x: fn.clamp(x + 3, 0, 6) / 6,
         "hardtanh": lambda x, min_val=-1.0, max_val=1.0: fn.clamp(x, min_val, max_val),
         "softplus": fn.softplus,
@@ -192,17 +166,11 @@ METHODS = TORCH | _table(
         "where": lambda x, condition, other: fn.where(condition, x, other),
         "max": partial(composites.extreme_method, "max"),
         "min": partial(composites.extreme_method, "min"),
-        "view": views.view,
+        "view": composites.view,
         "view_as reshape_as": partial(composites.like, views.reshape),
         "expand": views.expand,
         "expand_as": partial(composites.like, views.expand),
         "__getitem__": lambda x, key: indexing.getitem(as_value(x), key),
-        # What a real tensor's operators call when the other operand is traced.
-        "__eq__": _binary("eq"),
-        "__floordiv__": _binary("floordiv"),
-        "__and__": _binary("and"),
-        "__or__": _binary("or"),
-        "__xor__": _binary("xor"),
     }
 )
 

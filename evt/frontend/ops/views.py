@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from evt.frontend.trace.builder import current
 from evt.frontend.trace.reshaping import infer_shape
 from evt.frontend.trace.size import as_axes, as_axis, as_dim, as_sequence, either
 from evt.frontend.trace.size_guards import assume_at_least, describe
 from evt.frontend.trace.value import Value, ValueLike, as_value, cast, new_value, operation
 from evt.ir.dims import ONE, ZERO, Dim, Shape, volume
-from evt.ir.dtypes import DType
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.nodes import Action, Expand, Pad, Permute, Reshape, Stack
 from evt.ir.ops import common_type
@@ -41,21 +38,6 @@ def _unpack(items: Sequence[Any], keyword: Any) -> Sequence[Any]:
 def reshape(x: Value, *sizes: Any, shape: Any = None) -> Value:
     target = tuple(map(as_dim, _unpack(sizes, shape)))
     return with_shape(x, infer_shape(x.builder.sizes, x.node.shape, target))
-
-
-def view(x: Value, *sizes: Any, shape: Any = None, dtype: Any = None) -> Value:
-    """With a type in the place of sizes, PyTorch and NumPy reinterpret the bits."""
-    if dtype is not None or any(map(_names_a_type, sizes)):
-        raise TraceError(
-            "evt cannot reinterpret a value's bits as another type; `.to(dtype)` converts the "
-            "numbers, and an argument or a result can be viewed outside the epilogue"
-        )
-    return reshape(x, *sizes, shape=shape)
-
-
-def _names_a_type(item: object) -> bool:
-    # PyTorch's class is known by its name, since PyTorch is never imported.
-    return isinstance(item, DType | np.dtype | type | str) or type(item).__name__ == "dtype"
 
 
 def flatten(x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:

@@ -28,7 +28,7 @@ ValueLike: TypeAlias = "Value | bool | int | float | np.generic"
 
 _DLPACK_HOST = 1
 # The operations whose result may need more bits than their operands have.
-_GROWING = frozenset(OPS[name] for name in ("add", "sub", "mul", "neg", "abs", "floordiv"))
+_GROWING = frozenset(map(OPS.get, ("add", "sub", "mul", "neg", "abs", "floordiv", "left_shift")))
 
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
@@ -195,6 +195,9 @@ class Value:
     __truediv__, __rtruediv__ = _binary("div"), _reflected("div")
     __floordiv__, __rfloordiv__ = _binary("floordiv"), _reflected("floordiv")
     __itruediv__, __ifloordiv__ = _augmented("__truediv__"), _augmented("__floordiv__")
+    __lshift__, __rlshift__ = _binary("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _binary("right_shift"), _reflected("right_shift")
+    __ilshift__, __irshift__ = _augmented("__lshift__"), _augmented("__rshift__")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
     __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("invert")
@@ -287,9 +290,6 @@ class Value:
     __matmul__ = __rmatmul__ = _refusal(
         "an epilogue holds only one matrix product, its first parameter; "
         "return this value, and multiply it in a second epilogue"
-    )
-    __lshift__ = __rshift__ = __rlshift__ = __rrshift__ = _refusal(
-        "evt has no shifts; multiply or floor-divide by a power of two"
     )
 
     def __repr__(self) -> str:

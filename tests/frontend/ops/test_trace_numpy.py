@@ -25,6 +25,8 @@ SAME = [
     lambda x, y: [f(x) for f in (np.log, np.log2, np.log10, np.log1p, np.sqrt, np.reciprocal)],
     lambda x, y: [f(x) for f in (np.round, np.rint, np.square, np.abs, np.negative, np.copy)],
     lambda x, y: [f(np.log(x) / (y > 0)) for f in (np.isnan, np.isinf, np.isfinite)],
+    lambda x, y: [f(np.log(x) * 3) for f in (np.sign, np.trunc, np.fix, np.expm1, np.nan_to_num)],
+    lambda x, y: (np.fmod(x, y), np.left_shift(y.view(np.int32), 1), y.view(np.int32) >> 40),
     lambda x, y: [f(x, y) for f in (np.maximum, np.minimum, np.equal, np.mod, np.logical_and)],
     lambda x, y: (np.where(x > 0, y, 1), np.clip(x, -1, y), np.clip(x, max=1), x.clip(0, None)),
     lambda x, y: (np.zeros_like(x), np.ones_like(y), np.full_like(x, 2.5, dtype=np.int32)),

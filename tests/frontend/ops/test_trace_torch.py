@@ -1,5 +1,7 @@
 """A traced function gives what it gives on PyTorch tensors."""
 
+from operator import lshift, rshift
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,14 @@ SAME = [
     lambda x, y: (*x.chunk(2, -1), *x.chunk(4), *torch.split(x, [1, 3, 4], 1), *x.split(3, dim=1)),
     lambda x, y: (*x.unflatten(1, (4, 2)).unbind(-1), torch.stack([x, -x], dim=-1).flatten(-2)),
     lambda x, y: (F.pad(x, (1, 2)), F.pad(x, (0, 0, 3, 0), value=-1.0), torch.zeros_like(x)),
+    lambda x, y: [f(3 * x) for f in (torch.sign, torch.trunc, torch.ceil, torch.expm1, F.elu)],
+    lambda x, y: (x.log().sign(), (x > 0).sign(), x.fmod(y), (9 * x).int().fmod(-4), x.fix()),
+    lambda x, y: (nn.ELU(0.5)(x), F.prelu(x, y), F.prelu(x.view(3, 8, 2), y), x.prelu(y[:1])),
+    lambda x, y: (x.log().nan_to_num(), torch.nan_to_num(y / x.relu(), 1.0, neginf=-2.0)),
+    lambda x, y: ((y / x.relu()).half().nan_to_num().float(), x.int().nan_to_num()),
+    lambda x, y: [f((99 * x).int(), (30 * y).int()) for f in (lshift, rshift)],
+    lambda x, y: (1 << x.long(), torch.tensor(-64) >> x.int(), x.int().bitwise_left_shift(3)),
+    lambda x, y: (y.view(torch.int32) >> 23, (y.view(torch.int32) & -65536).view(torch.float32)),
     lambda x, y: (x.add_(y).mul_(2).relu_(), x.clone().clamp_(max=1), x),
 ]
 
@@ -114,6 +124,8 @@ REFUSED = [
     (lambda x: F.pad(x, (1, 1), mode="reflect"), "mode='constant'"),
     (lambda x: F.dropout(x), "random"),
     (lambda x: F.cross_entropy(x, x[:, 0].long(), label_smoothing=0.1), "label_smoothing"),
+    (lambda x: x << 1, "not floats"),
+    (lambda x: F.prelu(x, x), "a number or a vector"),
     (lambda x: torch.tensor(x), "evt"),
     (lambda x: x.to(torch.float64), "no type"),
 ]

@@ -64,7 +64,7 @@ def test_define_op_is_not_offered_for_what_it_cannot_express():
         lambda x: np.median(x),
     ):
         refusal(function, match=r"cannot trace `[\w.]+`; (?!.*define_op)")
-    refusal(lambda x: x.view(torch.int32), match="cannot reinterpret")
+    refusal(lambda x: x.view(torch.int8), match="only between f32 and i32")
 
 
 def test_layer_norm_can_be_written_as_advised():
