@@ -18,6 +18,7 @@ from benchmarks.sweep import lowered_of
 from evt.backend.family import Problem
 from evt.backend.plan.workload import workload_of
 from evt.backend.sm90.cost_model import Constants, Kernels, estimate
+from evt.backend.sm90.family import FAMILY
 
 _CYCLES_PER_MICROSECOND = 1755
 _LONG = 50 * _CYCLES_PER_MICROSECOND
@@ -36,8 +37,9 @@ def read_samples(rows: list[dict[str, Any]]) -> Samples:
     parts, sizes, cycles, numbers = [], [], [], []
     for number, row in enumerate(rows):
         lowered = lowered_of(row["workload"])
+        workload = workload_of(lowered.graph, lowered.target)
         configs = [evt.Config(**config) for config, _ in row["times"]]
-        parts.append(Kernels.of(workload_of(lowered.graph, lowered.target), configs))
+        parts.append(Kernels.of([FAMILY.complete(workload, config) for config in configs]))
         sizes += [(1, *row["shape"])] * len(configs)
         cycles += [time * _CYCLES_PER_MICROSECOND for _, time in row["times"]]
         numbers += [number] * len(configs)

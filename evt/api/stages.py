@@ -12,7 +12,7 @@ from evt.api.memo import Memo
 from evt.api.options import Options
 from evt.backend.config import Config
 from evt.backend.emit.render import Sources, render
-from evt.backend.plan.heuristics import choose_config, equal_configs, rank_configs
+from evt.backend.plan import heuristics
 from evt.backend.plan.planner import Plan, make_plan
 from evt.backend.targets import SM90, fit_target
 from evt.build.library import build, is_cached
@@ -147,15 +147,15 @@ class Lowered:
 
     def program(self, sizes: Mapping[str, int] | None) -> "Program":
         """The program that suits these sizes best. It runs at any others too."""
-        config = choose_config(self.graph, self.target, self.trace.options.config, sizes)
+        config = heuristics.rank(self.graph, self.target, self.trace.options.config, sizes)[0]
         return self.program_with(config)
 
     def rank(self, sizes: Mapping[str, int]) -> list[Config]:
-        return rank_configs(self.graph, self.target, self.trace.options.config, sizes)
+        return heuristics.rank(self.graph, self.target, self.trace.options.config, sizes)
 
     def equals(self, sizes: Mapping[str, int]) -> tuple[Config, ...]:
         """The best configuration, and those that can take its place without anyone noticing."""
-        return equal_configs(self.graph, self.target, self.trace.options.config, sizes)
+        return heuristics.equals(self.graph, self.target, self.trace.options.config, sizes)
 
     def program_with(self, config: Config) -> "Program":
         """`config` is complete."""

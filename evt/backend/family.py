@@ -1,14 +1,17 @@
 """What a family of kernels provides."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from evt.backend.config import Config
 from evt.backend.visitors.implementations import Implementations, SharedNeed
 from evt.ir.graph import Graph
+from evt.ir.product import Product
 from evt.ir.target import Target
 
 Size = TypeVar("Size")
@@ -34,28 +37,61 @@ class Problem(NamedTuple):
 Estimator = Callable[[Problem], Any]
 
 
+@dataclass(frozen=True, eq=False)
+class GemmPlan(ABC):
+    """How a kernel is tiled. A family's subclass has its own choices, none of them left open."""
+
+    workload: Workload
+    tile: tuple[int, int, int]
+
+    @classmethod
+    @abstractmethod
+    def of(cls, workload: Workload, tile: tuple[int, int, int], given: Config) -> Self:
+        """Chooses what `given` does not say, or raises a `MisfitError` with the broken rule."""
+
+    @property
+    @abstractmethod
+    def shared_memory(self) -> dict[str, int]:
+        """Bytes, by what they are for. Their sum is at least what the kernel takes."""
+
+    @cached_property
+    def config(self) -> Config:
+        """The choices as users see them. `of` gives the same plan for it."""
+        return Config(**{x.name: getattr(self, x.name) for x in fields(self)[1:]})
+
+    @property
+    def sum_order(self) -> Hashable:
+        """Two plans for which this is equal add in the same order, and so give the same bits."""
+        return self.config
+
+    @property
+    def may_merge_batch(self) -> bool:
+        """Whether the launcher may run a batch as one taller product."""
+        return True
+
+    @property
+    def product(self) -> Product:
+        return self.workload.graph.product
+
+
+P = TypeVar("P", bound=GemmPlan)
+
+
 @dataclass(frozen=True)
-class Family:
-    name: str
+class Family(Generic[P]):
+    plan: type[P]
     implementations: Implementations
     # The configurations worth trying beside the user's fields, each with at least a tile.
     candidates: Callable[[Workload, Config], Iterable[Config]]
-    # Fills in a configuration, or raises a `TargetError` that says why it cannot work.
-    complete: Callable[[Workload, Config], Config]
-    # For complete configurations.
-    estimator: Callable[[Workload, Sequence[Config]], Estimator]
-    # Bytes of shared memory, by what they are for. Their sum is at least what the kernel takes.
-    budget: Callable[[Workload, Config], dict[str, int]]
-    # The C++ names and numbers that the family's template prints.
-    describe: Callable[[Workload, Config], Mapping[str, object]]
-    # Two configurations for which this is equal add in the same order, and so give the same bits.
-    sum_order: Callable[[Workload, Config], Hashable] = lambda _, config: config
+    estimator: Callable[[Sequence[P]], Estimator]
+
+    def complete(self, workload: Workload, given: Config) -> P:
+        assert given.tile is not None
+        return self.plan.of(workload, given.tile, given)
 
 
-def one_by_one(
-    estimate: Callable[[Config, Problem], Any],
-) -> Callable[[Workload, Sequence[Config]], Estimator]:
-    return lambda _, configs: lambda problem: np.hstack([estimate(x, problem) for x in configs])
+def one_by_one(estimate: Callable[[P, Problem], Any]) -> Callable[[Sequence[P]], Estimator]:
+    return lambda plans: lambda problem: np.hstack([estimate(x, problem) for x in plans])
 
 
 def ceil_div(size: Size, unit: Any) -> Size:

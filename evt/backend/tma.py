@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from evt.backend.config import Config, require
 from evt.backend.family import ceil_div
+from evt.backend.targets import is_k_major
 from evt.backend.visitors.implementations import SharedNeed
 from evt.ir import nodes
 from evt.ir.graph import Graph
 from evt.ir.nodes import Access
+from evt.ir.product import Product
 from evt.ir.tiling import SUBTILE_ROWS, box_of, least_subtile_columns
 
 # A swizzled buffer starts at a multiple of this.
@@ -31,17 +33,19 @@ def can_have_subtiles(graph: Graph, columns: int, rows: int = SUBTILE_ROWS) -> b
     )
 
 
-def check_subtiles(graph: Graph, columns: int, given: Config) -> None:
-    assert given.tile is not None
+def majors(product: Product) -> tuple[str, ...]:
+    """Along which axis a and b are contiguous, as the headers name it."""
+    return tuple("K" if is_k_major(*x) else "MN" for x in ((product.a, -1), (product.b, -2)))
+
+
+def check_subtiles(graph: Graph, tile_columns: int, columns: int, given: Config) -> None:
     least = least_subtile_columns(graph)
     require(
         columns in (32, 64, 128, 256) and can_have_subtiles(graph, columns),
         given,
         f"this function's views and groups work with subtiles of {least} columns, not {columns}",
     )
-    require(
-        given.tile[1] % columns == 0, given, f"a tile's columns must be a multiple of {columns}"
-    )
+    require(tile_columns % columns == 0, given, f"a tile's columns must be a multiple of {columns}")
 
 
 def node_budget(

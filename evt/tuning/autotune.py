@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from evt.api.stages import Lowered, Program
 from evt.backend.config import Config
 from evt.backend.emit.render import render
-from evt.backend.plan.heuristics import choose_config
+from evt.backend.plan.heuristics import rank
 from evt.build.parallel import build_each
 from evt.ir.errors import LaunchError, TargetError
 from evt.runtime.frameworks import Input
@@ -125,6 +125,6 @@ def _recorded_winner(lowered: Lowered, path: Path) -> Config | None:
     with suppress(TargetError):
         config = Config.of(read_record(path).get("config"))
         # Only a complete configuration that works here comes back unchanged.
-        if choose_config(lowered.graph, lowered.target, config, None) == config:
+        if rank(lowered.graph, lowered.target, config, None) == [config]:
             return config
     return None

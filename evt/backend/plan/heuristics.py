@@ -1,13 +1,13 @@
 """Chooses a configuration: a pure function of the graph, the target and the sizes."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import takewhile
 from operator import itemgetter
 
 from evt.backend.config import Config, MisfitError
 from evt.backend.families import FAMILIES
-from evt.backend.family import Estimator, Problem, ceil_div
+from evt.backend.family import Estimator, Family, GemmPlan, Problem, ceil_div
 from evt.backend.plan.workload import workload_of
 from evt.ir.errors import TargetError
 from evt.ir.graph import Graph
@@ -20,60 +20,45 @@ _USUAL_SIZES = {"l": 1, "m": 4096, "n": 4096, "k": 4096}
 _ABOUT_AS_FAST = 1.02
 
 
-def choose_config(
-    graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int] | None
-) -> Config:
-    """The complete configuration that the model expects to be the fastest."""
-    return rank_configs(graph, target, overrides, sizes)[0]
-
-
-def rank_configs(
+def rank(
     graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int] | None
 ) -> list[Config]:
-    """All that are worth trying and agree with `overrides`, from the most promising on."""
-    return list(_estimates(graph, target, overrides, _problem(graph, sizes or _USUAL_SIZES)))
+    """All complete ones that are worth trying and agree with `overrides`, the fastest first."""
+    problem = _problem(graph, sizes or _USUAL_SIZES)
+    return [plan.config for plan, _ in _estimates(graph, target, overrides, problem)]
 
 
-def equal_configs(
+def equals(
     graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int]
 ) -> tuple[Config, ...]:
     """The best, and then those that are about as fast and give the very same bits."""
-    return _equals(graph, target, overrides, _problem(graph, sizes))
-
-
-@lru_cache(maxsize=64)
-def _equals(
-    graph: Graph, target: Target, overrides: Config, problem: Problem
-) -> tuple[Config, ...]:
-    times = _estimates(graph, target, overrides, problem)
-    order = partial(FAMILIES[target.family].sum_order, workload_of(graph, target))
-    best = next(iter(times))
-    close = takewhile(lambda config: times[config] <= times[best] * _ABOUT_AS_FAST, times)
-    return tuple(config for config in close if order(config) == order(best))
+    times = _estimates(graph, target, overrides, _problem(graph, sizes))
+    best, least = times[0]
+    close = takewhile(lambda entry: entry[1] <= least * _ABOUT_AS_FAST, times)
+    return tuple(plan.config for plan, _ in close if plan.sum_order == best.sum_order)
 
 
 @lru_cache(maxsize=64)
 def _estimates(
     graph: Graph, target: Target, overrides: Config, problem: Problem
-) -> Mapping[Config, float]:
+) -> list[tuple[GemmPlan, float]]:
     """From the shortest time on."""
-    configs, estimate = _candidates(graph, target, overrides)
-    times = zip(configs, estimate(problem).tolist(), strict=True)
-    return dict(sorted(times, key=itemgetter(1)))
+    plans, estimate = _candidates(graph, target, overrides)
+    return sorted(zip(plans, estimate(problem).tolist(), strict=True), key=itemgetter(1))
 
 
 @lru_cache(maxsize=256)
 def _candidates(
     graph: Graph, target: Target, overrides: Config
-) -> tuple[Sequence[Config], Estimator]:
+) -> tuple[Sequence[GemmPlan], Estimator]:
     family, workload = FAMILIES[target.family], workload_of(graph, target)
     # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
     candidates = [overrides] if overrides.tile else list(family.candidates(workload, overrides))
     completed = (_complete(graph, target, overrides, x) for x in candidates)
-    configs = list(dict.fromkeys(filter(None, completed)))
-    if not configs:
+    plans = list({plan.config: plan for plan in completed if plan}.values())
+    if not plans:
         _refuse(graph, target, overrides, candidates)
-    return configs, family.estimator(workload, configs)
+    return plans, family.estimator(plans)
 
 
 def _refuse(graph: Graph, target: Target, overrides: Config, candidates: list[Config]) -> None:
@@ -98,11 +83,11 @@ def _refuse(graph: Graph, target: Target, overrides: Config, candidates: list[Co
         ) from None
 
 
-def _complete(graph: Graph, target: Target, overrides: Config, candidate: Config) -> Config | None:
+def _complete(graph: Graph, target: Target, given: Config, candidate: Config) -> GemmPlan | None:
     """None if it does not work here."""
-    family, workload = FAMILIES[target.family], workload_of(graph, target)
+    family: Family[GemmPlan] = FAMILIES[target.family]
     try:
-        return family.complete(workload, overrides.over(candidate))
+        return family.complete(workload_of(graph, target), given.over(candidate))
     except TargetError:
         return None
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from evt.backend.config import Config
 from evt.backend.cpp import c_literal
 from evt.backend.families import FAMILIES
+from evt.backend.family import GemmPlan
 from evt.backend.interface import Interface, Port
 from evt.backend.plan import checks
 from evt.backend.plan.batch_merge import RowStrides, mergeable_strides
@@ -56,7 +57,7 @@ class CollectiveTile(NamedTuple):
 class Plan:
     graph: Graph
     target: Target
-    config: Config
+    tiling: GemmPlan
     interface: Interface
     python_source: str
     reason: str  # Which kernel this is, and why.
@@ -68,8 +69,6 @@ class Plan:
     slots: tuple[Slot, ...]
     c: CollectiveTile
     d: CollectiveTile
-    family: Mapping[str, object]  # What only the family's own template prints.
-    shared_memory: Mapping[str, int]
 
     operands: tuple[Braces, ...]  # a and b, as `evt::Operand`.
     merged_strides: tuple[RowStrides, ...]  # Empty where a batch cannot run as one product.
@@ -83,6 +82,10 @@ class Plan:
     # sets every member, and whose build must not depend on the numbers of one call.
     defaults: Mapping[str, str] | None = None
 
+    @property
+    def config(self) -> Config:
+        return self.tiling.config
+
 
 def make_plan(
     graph: Graph,
@@ -94,18 +97,17 @@ def make_plan(
     python_source: str,
     reason: str,
 ) -> Plan:
-    family, workload = FAMILIES[target.family], workload_of(graph, target)
+    family = FAMILIES[target.family]
+    tiling = family.complete(workload_of(graph, target), config)
     context, phases = make_phases(graph, family.implementations, name=name, fast_math=fast_math)
     interface = context.interface
     alignments = _alignments(phases)
     operands = ((interface.a, -1), (interface.b, -2))
-    # On SM80, stream-K's workspace depends on the shape, and is asked for before strides are known.
-    keeps_shape = config.stream_k and target.family == "sm80"
-    merged = None if keeps_shape else mergeable_strides(graph, interface)
+    merged = mergeable_strides(graph, interface) if tiling.may_merge_batch else None
     return Plan(
         graph,
         target,
-        config,
+        tiling,
         interface,
         python_source,
         reason,
@@ -116,8 +118,6 @@ def make_plan(
         slots=tuple(_slots(context)),
         c=_collective_tile(context, Access.C),
         d=_collective_tile(context, Access.D),
-        family=family.describe(workload, config),
-        shared_memory=family.budget(workload, config),
         operands=tuple(_operand(*operand) for operand in operands),
         merged_strides=tuple(merged or ()),
         dense_strides=tuple(x for port in interface.ports for x in checks.dense_strides(port)),

@@ -1,14 +1,13 @@
 """Divides a block's shared memory between the SM90 kernel's main loop and its epilogue."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import product, starmap
 from typing import NamedTuple
 
 from evt.backend import tma
 from evt.backend.config import Config, MisfitError, require
 from evt.backend.family import Workload, ceil_div
-from evt.backend.sm90.tile import BAND, Part, accumulators, subtile_rows
+from evt.backend.sm90.tile import BAND, Tile
 from evt.ir.tiling import least_subtile_columns
 
 _MAX_STAGES = 16
@@ -18,7 +17,7 @@ _WAY_OUT = "take a smaller tile or fewer stages, or load and store fewer tiles"
 WHOLE_LINE = 128  # Bytes. With shorter lines, TMA writes a result about a third more slowly.
 
 
-class _Buffers(NamedTuple):
+class Buffers(NamedTuple):
     """Those of the epilogue."""
 
     epilogue_stages: int
@@ -26,62 +25,55 @@ class _Buffers(NamedTuple):
     load_stages: int
 
 
-def budget(workload: Workload, config: Config) -> dict[str, int]:
-    assert config.tile and config.stages
-    assert config.epilogue_stages and config.subtile_columns and config.load_stages
-    buffers = _Buffers(config.epilogue_stages, config.subtile_columns, config.load_stages)
-    epilogue = _epilogue_budget(workload, config, buffers)
-    main_loop = _padded(config.stages * _stage_bytes(workload, config.tile))
-    return {"main loop": main_loop, **epilogue}
+def budget(workload: Workload, tile: Tile, stages: int, buffers: Buffers) -> dict[str, int]:
+    main_loop = _padded(stages * tile.stage_bytes)
+    return {"main loop": main_loop, **_epilogue_budget(workload, tile, buffers)}
 
 
-def with_buffers(workload: Workload, config: Config, given: Config) -> Config:
-    """`config` with all its stages and subtiles. Where `given`'s do not fit, they are lowered."""
-    assert config.tile is not None
-    limit, (rows, columns, depth) = workload.target.shared_memory, config.tile
+def fit_buffers(workload: Workload, tile: Tile, given: Config) -> tuple[int, int, Buffers]:
+    """The main loop's depth and stages, and the rest. What does not fit of `given` is lowered."""
+    limit = workload.target.shared_memory
     require(given.stages != 1, given, "the main loop needs at least 2 stages")
-    needed = (given.stages or 2) * _stage_bytes(workload, config.tile) + 2 * tma.BUFFER_ALIGNMENT
+    needed = (given.stages or 2) * tile.stage_bytes + 2 * tma.BUFFER_ALIGNMENT
     require(
         needed <= limit, given, f"it needs {needed} bytes of shared memory, of {limit}: {_WAY_OUT}"
     )
 
-    asked = _preferences(workload, config, given)
-    best = _with_most_stages(workload, config, asked, given.stages)
-    if best and given.stages in (None, best.stages):
-        return best
-    least = BAND if config.swap_operands else least_subtile_columns(workload.graph)
+    asked = _preferences(workload, tile, given)
+    best = _most_stages(workload, tile, asked, given.stages)
+    if best and given.stages in (None, best[0]):
+        return tile.depth, *best
+    least = BAND if tile.is_swapped else least_subtile_columns(workload.graph)
     fewer = _down_from(asked[0][0]), [*asked[1], least], _down_from(asked[2][0])
-    while depth * workload.graph.product.a.dtype.size >= 64:
-        shallower = replace(config, tile=(rows, columns, depth))
-        if best := _with_most_stages(workload, shallower, fewer, given.stages):
-            return best
-        depth //= 2
+    while tile.depth * workload.graph.product.a.dtype.size >= 64:
+        if best := _most_stages(workload, tile, fewer, given.stages):
+            return tile.depth, *best
+        tile = tile._replace(depth=tile.depth // 2)
     raise MisfitError(given, f"it needs more than {limit} bytes of shared memory: {_WAY_OUT}")
 
 
-def _preferences(workload: Workload, config: Config, given: Config) -> list[Sequence[int]]:
-    """For each field of `_Buffers`, its values from the best on."""
+def _preferences(workload: Workload, tile: Tile, given: Config) -> list[Sequence[int]]:
+    """For each field of `Buffers`, its values from the best on."""
     # Vectors come a whole tile at a time, and can do with one stage.
     loads_tiles = any(need.loaded for need in workload.needs.values())
     return [
         [given.epilogue_stages] if given.epilogue_stages else [2, 1],
-        [given.subtile_columns] if given.subtile_columns else [*_subtile_columns(workload, config)],
+        [given.subtile_columns] if given.subtile_columns else [*_subtile_columns(workload, tile)],
         [given.load_stages] if given.load_stages else [4, 3, 2] if loads_tiles else [4, 3, 2, 1],
     ]
 
 
-def _subtile_columns(workload: Workload, config: Config) -> Iterator[int]:
+def _subtile_columns(workload: Workload, tile: Tile) -> Iterator[int]:
     """From as many as make whole lines down to the least."""
-    assert config.tile is not None
     graph, least = workload.graph, least_subtile_columns(workload.graph)
-    if config.swap_operands:
+    if tile.is_swapped:
         yield BAND
         return
     sizes = [need.loaded or need.stored for need in workload.needs.values()]
     # A thread holds each tile's fragment beside its sums.
-    room = 4 * (_FRAGMENT_REGISTERS - accumulators(graph, config)) / max(sum(sizes), 1)
+    room = 4 * (_FRAGMENT_REGISTERS - tile.accumulators) / max(sum(sizes), 1)
     most = min(WHOLE_LINE / (max(sizes, default=0) or 4), room)
-    wider = (x for x in (128, 64) if least < x <= most and config.tile[1] % x == 0)
+    wider = (x for x in (128, 64) if least < x <= most and tile.columns % x == 0)
     yield from (x for x in wider if tma.can_have_subtiles(graph, x))
     yield least
 
@@ -90,36 +82,30 @@ def _down_from(count: int) -> list[int]:
     return [count, *range(min(count - 1, _MAX_STAGES), 0, -1)]
 
 
-def _with_most_stages(
-    workload: Workload, config: Config, values: Sequence[Sequence[int]], wanted: int | None
-) -> Config | None:
+def _most_stages(
+    workload: Workload, tile: Tile, values: Sequence[Sequence[int]], wanted: int | None
+) -> tuple[int, Buffers] | None:
     """The epilogue gives up buffers only where the main loop is short of them."""
-    assert config.tile is not None
-    stage = _stage_bytes(workload, config.tile)
+    stage = tile.stage_bytes
     best, most = None, 1
-    for buffers in starmap(_Buffers, product(*values)):
-        used = sum(_epilogue_budget(workload, config, buffers).values())
+    for buffers in starmap(Buffers, product(*values)):
+        used = sum(_epilogue_budget(workload, tile, buffers).values())
         stages = min((workload.target.shared_memory - used) // stage, wanted or _MAX_STAGES)
         if stages > most:
             best, most = buffers, stages
         if stages >= (wanted or min(ceil_div(_ENOUGH_BYTES, stage), _MAX_STAGES)):
             break
-    return best and replace(config, stages=most, **best._asdict())
+    return best and (most, best)
 
 
-def _epilogue_budget(workload: Workload, config: Config, buffers: _Buffers) -> dict[str, int]:
-    subtile = subtile_rows(workload.graph, config), buffers.subtile_columns
+def _epilogue_budget(workload: Workload, tile: Tile, buffers: Buffers) -> dict[str, int]:
+    subtile = tile.subtile_rows, buffers.subtile_columns
     stages = buffers.load_stages, buffers.epilogue_stages
-    one_group = tma.node_budget(workload.needs, Part.of(config).shape, subtile, *stages)
+    one_group = tma.node_budget(workload.needs, tile.part, subtile, *stages)
     # Each of the two warp groups has its own.
     both = {name: 2 * size for name, size in one_group.items()}
     used = sum(both.values())
     return both | {"barriers and padding": tma.BUFFER_ALIGNMENT + _padded(used) - used}
-
-
-def _stage_bytes(workload: Workload, tile: tuple[int, int, int]) -> int:
-    rows, columns, depth = tile
-    return (rows + columns) * depth * workload.graph.product.a.dtype.size
 
 
 def _padded(size: int) -> int:

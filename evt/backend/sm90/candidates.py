@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from evt.backend.config import Config
 from evt.backend.family import Workload
-from evt.backend.sm90.tile import accumulators, may_promote
+from evt.backend.sm90.tile import Tile, may_promote
 from evt.ir.tiling import least_subtile_columns
 
 # With more instructions than this, an epilogue is apt to spill beside more than 128 accumulators.
@@ -63,17 +63,14 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
             continue
         for tile in row.tiles.split():
             rows, columns = map(int, tile.rstrip("*").split("×"))
-            config = Config(
-                tile=(rows, columns, row.line // graph.product.a.dtype.size),
-                fast_accum=not promotes and may_promote(graph),
-                cluster=(1, 2) if grouped and row.cluster != _ALONE else row.cluster,
-                schedule=row.schedule,
-                stream_k=tile.endswith("*") and not grouped,
-                swap_operands=row.swaps,
-            )
-            if (
-                promotes
-                or workload.instructions <= _LIGHT_EPILOGUE
-                or accumulators(graph, config) <= 128
-            ):
-                yield config
+            shape = rows, columns, row.line // graph.product.a.dtype.size
+            sums = Tile(graph, *shape, row.schedule == "cooperative", row.swaps, True).accumulators
+            if promotes or workload.instructions <= _LIGHT_EPILOGUE or sums <= 128:
+                yield Config(
+                    tile=shape,
+                    fast_accum=not promotes and may_promote(graph),
+                    cluster=(1, 2) if grouped and row.cluster != _ALONE else row.cluster,
+                    schedule=row.schedule,
+                    stream_k=tile.endswith("*") and not grouped,
+                    swap_operands=row.swaps,
+                )

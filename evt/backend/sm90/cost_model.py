@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from evt.backend.config import Config
-from evt.backend.family import Estimator, Problem, Workload, ceil_div
+from evt.backend.family import Estimator, Problem, ceil_div
 from evt.backend.sm90.buffers import WHOLE_LINE
-from evt.backend.sm90.tile import BAND, Part, needs_pairs, promotes, subtile_rows
+from evt.backend.sm90.plan import Sm90Plan
+from evt.backend.sm90.tile import BAND, needs_pairs
 from evt.ir import nodes
 
 _MULTIPROCESSORS = 132
@@ -100,15 +100,13 @@ class Kernels(NamedTuple):
     stored_short: Any  # and those of them in short lines.
 
     @classmethod
-    def of(cls, workload: Workload, configs: Sequence[Config]) -> Self:
-        rows = [cls._one(workload, config) for config in configs]
-        return cls(*map(np.array, zip(*rows, strict=True)))
+    def of(cls, plans: Sequence[Sm90Plan]) -> Self:
+        return cls(*map(np.array, zip(*map(cls._one, plans), strict=True)))
 
     @classmethod
-    def _one(cls, workload: Workload, config: Config) -> Self:
-        assert config.tile and config.cluster and config.subtile_columns
-        (rows, columns, depth), (down, across) = config.tile, config.cluster
-        graph, part, needs = workload.graph, Part.of(config), workload.needs.values()
+    def _one(cls, plan: Sm90Plan) -> Self:
+        (rows, columns, depth), (down, across), workload = plan.tile, plan.cluster, plan.workload
+        graph, tile, needs = workload.graph, plan.layout, workload.needs.values()
         size, blocks = graph.product.a.dtype.size, down * across
         over_columns = sum("n" in x.reduction.axes for _, x in graph.find(nodes.Partial))
         return cls(
@@ -117,28 +115,28 @@ class Kernels(NamedTuple):
             depth,
             down,
             across,
-            turns=config.cluster == (2, 1) and not graph.product.grouped,
+            turns=plan.cluster == (2, 1) and not graph.product.grouped,
             spare_rows=graph.product.grouped * rows * down // 2,
             clusters=_RESIDENT_CLUSTERS.get(blocks, 120 // blocks),
-            is_pingpong=config.schedule == "pingpong",
-            splits=config.stream_k,
-            promoted_bands=promotes(graph, config) * part.bands,
+            is_pingpong=plan.schedule == "pingpong",
+            splits=plan.stream_k,
+            promoted_bands=tile.promotes * tile.bands,
             operand_size=size,
-            shared_bytes=rows * columns // (BAND * part.width) * (BAND + part.width) * depth * size,
-            subtiles=rows * columns // (subtile_rows(graph, config) * config.subtile_columns),
+            shared_bytes=rows * columns // (BAND * tile.width) * (BAND + tile.width) * depth * size,
+            subtiles=rows * columns // (tile.subtile_rows * plan.subtile_columns),
             instructions=workload.instructions,
-            pairs=part.is_swapped and needs_pairs(graph),
-            row_reductions=part.is_swapped * over_columns,
+            pairs=tile.is_swapped and needs_pairs(graph),
+            row_reductions=tile.is_swapped * over_columns,
             loaded=sum(need.loaded for need in needs),
             stored=sum(need.stored for need in needs),
             stored_short=sum(
-                x.stored for x in needs if x.stored * config.subtile_columns < WHOLE_LINE
+                x.stored for x in needs if x.stored * plan.subtile_columns < WHOLE_LINE
             ),
         )
 
 
-def estimator(workload: Workload, configs: Sequence[Config]) -> Estimator:
-    kernels = Kernels.of(workload, configs)
+def estimator(plans: Sequence[Sm90Plan]) -> Estimator:
+    kernels = Kernels.of(plans)
     handicap = np.where(kernels.splits, _WORTH_SPLITTING, 1)
     return lambda problem: estimate(kernels, problem) * handicap
 

@@ -1,10 +1,11 @@
 """How the SM90 kernel's warp groups cover a tile, and what each order of the operands allows."""
 
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
+
+import pycute
 
 from evt.backend import tma
-from evt.backend.config import Config
 from evt.backend.targets import is_k_major
 from evt.ir import nodes
 from evt.ir.dtypes import Kind
@@ -15,42 +16,53 @@ from evt.ir.tiling import plain_axes, repeat_width
 BAND = 64  # The rows of the instruction's left operand.
 
 
-class Part(NamedTuple):
-    """A warp group's share of a tile: `bands` instructions, each `width` wide."""
+class Tile(NamedTuple):
+    """A block's tile. A warp group's *part* of it is `bands` instructions, each `width` wide."""
 
-    bands: int
-    width: int
+    graph: Graph
+    rows: int
+    columns: int
+    depth: int
+    is_cooperative: bool
     is_swapped: bool
-
-    @classmethod
-    def of(cls, config: Config) -> Self:
-        assert config.tile is not None
-        left, right = config.tile[1::-1] if config.swap_operands else config.tile[:2]
-        sharers = 2 if config.schedule == "cooperative" else 1
-        return cls(left // sharers // BAND, right, bool(config.swap_operands))
+    fast_accum: bool
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """In rows and columns of the product."""
-        left = self.bands * BAND
-        return (self.width, left) if self.is_swapped else (left, self.width)
+    def part(self) -> Any:
+        """In rows and columns of the product. Cooperating warp groups halve the left operand."""
+        sharers = (1 + self.is_cooperative, 1)[:: -1 if self.is_swapped else 1]
+        return pycute.shape_div((self.rows, self.columns), sharers)
+
+    @property
+    def bands(self) -> int:
+        return int(self.part[self.is_swapped]) // BAND
+
+    @property
+    def width(self) -> int:
+        return self.rows if self.is_swapped else self.columns
+
+    @property
+    def promotes(self) -> bool:
+        """Whether FP8 sums are moved into full floats as they grow."""
+        return may_promote(self.graph) and not self.fast_accum
+
+    @property
+    def accumulators(self) -> int:
+        """How many registers of each thread they take. Promotion adds those of one band."""
+        return (self.bands + self.promotes) * self.width // 2
+
+    @property
+    def subtile_rows(self) -> int:
+        return (swapped_subtile_rows(self.graph, self.rows) or 0) if self.is_swapped else BAND
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.rows + self.columns) * self.depth * self.graph.product.a.dtype.size
 
 
-@lru_cache(maxsize=256)
 def may_promote(graph: Graph) -> bool:
     dtype = graph.product.a.dtype
     return dtype.size == 1 and dtype.kind is Kind.FLOAT
-
-
-def promotes(graph: Graph, config: Config) -> bool:
-    """Whether FP8 sums are moved into full floats as they grow."""
-    return may_promote(graph) and not config.fast_accum
-
-
-def accumulators(graph: Graph, config: Config) -> int:
-    """How many registers of each thread they take. Promotion adds those of one band."""
-    part = Part.of(config)
-    return (part.bands + promotes(graph, config)) * part.width // 2
 
 
 @lru_cache(maxsize=256)
@@ -80,10 +92,3 @@ def swapped_subtile_rows(graph: Graph, rows: int) -> int | None:
     divisors = [count for count in range(8, rows + 1, 8) if rows % count == 0]
     by_preference = sorted(divisors, key=lambda count: (count < 32, abs(count - 32)))
     return next((x for x in by_preference if tma.can_have_subtiles(graph, BAND, x)), None)
-
-
-def subtile_rows(graph: Graph, config: Config) -> int:
-    assert config.tile is not None
-    rows = swapped_subtile_rows(graph, config.tile[0]) if config.swap_operands else BAND
-    assert rows is not None
-    return rows
