@@ -68,7 +68,9 @@ class Scope:
         self._taken = set(taken)
         self._next_suffix: dict[str, int] = {}
 
-    def claim(self, wanted: str) -> str:
+    def claim(self, *choices: str) -> str:
+        """The first that is free. Where none is, the last gets a number."""
+        wanted = next((x for x in choices if x not in self._taken), choices[-1])
         name = f"{wanted}_" if wanted in _RESERVED else wanted
         while name in self._taken:
             suffix = self._next_suffix.get(wanted, 2)

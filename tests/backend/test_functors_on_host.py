@@ -116,7 +116,8 @@ def compiled(tmp_path_factory):
         pytest.skip("needs g++")
     parts, found = ['#include <errno.h>\n#include "evt/ops/math.hpp"'], {}
     for name, kernel in kernels():
-        structs = re.findall(r"^struct Math\d* \{.*?^\};", kernel.source, re.DOTALL | re.MULTILINE)
+        math = kernel.source.partition("}  // namespace math")[0] * ("math::" in kernel.source)
+        structs = re.findall(r"^struct \w+ \{.*?^\};", math, re.DOTALL | re.MULTILINE)
         functors = [action for _, action in graph_of(kernel).find(nodes.Fused)]
         found[name] = {f"run_{identifier(name)}_{j}": x for j, x in enumerate(functors)}
         pairs = zip(found[name].items(), structs, strict=True)

@@ -1,6 +1,7 @@
 """Users' names and text stay harmless in C and C++, and the same function gives the same bytes."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from evt.backend.names import Scope, comment, identifier, string_literal
+from tests.cases import CASES
 from tests.passes.lowering import lower
 
 ROOT = Path(__file__).parents[2]
@@ -82,3 +84,12 @@ for name in ("tangled", "finished_reductions", "qkv_to_cache", "shifted", "head_
 def test_importing_evt_imports_nothing_heavy(tmp_path):
     imported = set(python("import sys, evt; print(*sys.modules)", tmp_path).split())
     assert not imported & {"torch", "jax", "cupy", "cuda", "networkx", "jinja2", "rich", "typer"}
+
+
+@pytest.mark.parametrize("name", ["finished_reductions", "every_node", "linear_gelu"])
+def test_nothing_is_numbered_or_counted_out(name):
+    source = CASES[name].kernel("sm90").source
+    declared = re.findall(r"(?:using|struct|const|float|>) (\w+) ?[=;{]", source)
+    assert declared and not [x for x in declared if re.search(r"([a-z]|_)[2-9]$", x)]
+    assert not re.search(r"From<\d|maybe_unused", source)
+    assert ("Scratch" in source) == ("Partial" in source)

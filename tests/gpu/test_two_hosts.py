@@ -29,12 +29,10 @@ def build_under_cutlass(kernel):
 def test_both_files_hold_the_same_tree():
     kernel = HOSTED.kernel("sm90")
     whole, types = (
-        re.search(r"^struct Epilogue \{.*?^\};", text, re.MULTILINE | re.DOTALL)[0]
+        re.search(r"using Node = .*?using Callbacks = .*?;", text, re.DOTALL)[0]
         for text in (kernel.source, kernel.types_header)
     )
-    assert "Sm90EVT<Compute," in whole
-    # The types also say which widths of subtile suit them.
-    assert re.sub(r"  static_assert\(.*?;\n\n", "", types, flags=re.DOTALL) == whole
+    assert "Sm90EVT<Compute" in whole and types == whole
 
 
 @pytest.mark.gpu

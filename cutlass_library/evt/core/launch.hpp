@@ -5,12 +5,14 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstdio>
+#include <initializer_list>
 
 #define EVT_EXPORT extern "C" __attribute__((visibility("default")))
 
-#define EVT_TRY(call)                                      \
-  do {                                                     \
-    if (evt::Status const failed = (call)) return failed;  \
+#define EVT_TRY(...)                                              \
+  do {                                                            \
+    if (evt::Status const failed = (__VA_ARGS__)) return failed;  \
   } while (false)
 
 #define EVT_REQUIRE(condition, message)                                 \
@@ -49,9 +51,33 @@ inline bool is_aligned(void const* address, int bytes) {
   return reinterpret_cast<uintptr_t>(address) % bytes == 0;
 }
 
-// TMA takes strides below 2^40 bytes.
-inline bool is_stride(int64_t stride, int64_t unit) {
-  return 0 <= stride && stride < (int64_t{1} << 38) && stride % unit == 0;
+// A stride or a length, with the name of its axis.
+struct Along {
+  char const* axis;
+  int64_t value;
+};
+
+// That kBytes divide a tensor's address, and kElements its strides and its contiguous axis.
+template <int kElements, int kBytes>
+Status check_aligned(char const* name, void const* address,
+                     std::initializer_list<Along> strides = {}, Along length = {}) {
+  auto const refuse = [&](char const* rule, char const* axis, int unit) {
+    static thread_local char message[400];
+    char const* const way_out = kElements > 1 ? ", or its spec needs a smaller align" : "";
+    std::snprintf(message, sizeof message, rule, name, axis, unit, way_out);
+    return fail(kBadArgument, message);
+  };
+  if (!is_aligned(address, kBytes)) {
+    return refuse("%s%s must start at a multiple of %d bytes%s", "", kBytes);
+  }
+  for (auto const [axis, stride] : strides) {
+    // TMA takes strides below 2^40 bytes.
+    if (stride < 0 || stride >= (int64_t{1} << 38) || stride % kElements) {
+      return refuse("the stride of %s along %s must be a multiple of %d%s", axis, kElements);
+    }
+  }
+  if (length.value % kElements == 0) return kSuccess;
+  return refuse("for %s, %s must be a multiple of %d%s", length.axis, kElements);
 }
 
 inline int64_t ceil_div(int64_t size, int64_t unit) { return (size + unit - 1) / unit; }

@@ -5,7 +5,7 @@ import subprocess
 from typing import TYPE_CHECKING
 
 from evt.backend.plan.planner import Plan
-from evt.backend.visitors.tree import Phase, Tree
+from evt.backend.visitors.tree import Phase
 from evt.ir import nodes
 from evt.ir.dims import format_shape
 from evt.ir.errors import BuildError
@@ -49,7 +49,7 @@ def _picture(traced: Graph, plan: Plan) -> "pydot.Dot":
     picture.set_node_defaults(shape="box", style='"rounded,filled"', fontname="sans", fontsize=11)
     picture.set_edge_defaults(fontname="sans", fontsize=9)
     picture.add_subgraph(_graph_cluster(traced))
-    for phase in filter(None, (plan.gemm, *plan.finishers)):
+    for phase in plan.phases:
         picture.add_subgraph(_phase_cluster(phase))
     return picture
 
@@ -81,24 +81,24 @@ def _phase_cluster(phase: Phase) -> "pydot.Subgraph":
     cluster = pydot.Subgraph(f"cluster_{phase.name}", label=_label(title), color="gray")
     used = {edge.step for step in phase.steps for edge in step.edges}
 
-    def name(tree: Tree) -> str:
-        return f"visitor{tree.alias}"
+    def name(alias: str) -> str:
+        return f"{phase.name}_{alias}"
 
-    for number, step in enumerate(phase.steps):
+    for step in phase.steps:
         trees = [step.tree]
         for tree in trees:
             trees += tree.children
             is_root = tree is step.tree
             color = _MATH if tree.children or (is_root and step.edges) else _SOURCE
             label = _label(tree.alias, _shortened(phase.visitors[tree.alias].type))
-            fill = _SINK if is_root and number not in used else color
-            cluster.add_node(pydot.Node(name(tree), label=label, fillcolor=fill))
+            fill = _SINK if is_root and tree.alias not in used else color
+            cluster.add_node(pydot.Node(name(tree.alias), label=label, fillcolor=fill))
             for child in tree.children:
-                cluster.add_edge(pydot.Edge(name(child), name(tree)))
+                cluster.add_edge(pydot.Edge(name(child.alias), name(tree.alias)))
         for edge in step.edges:
             label = _label((edge.member or "").rpartition("::")[2])
-            source = name(phase.steps[edge.step].tree)
-            cluster.add_edge(pydot.Edge(source, name(step.tree), label=label, style="dashed"))
+            source = name(edge.step)
+            cluster.add_edge(pydot.Edge(source, name(step.tree.alias), label=label, style="dashed"))
     return cluster
 
 

@@ -10,6 +10,7 @@ from evt.backend import names, resources
 from evt.backend.plan.planner import Plan
 from evt.backend.visitors.implementations import Braces
 from evt.ir import nodes
+from evt.version import VERSION
 
 if TYPE_CHECKING:
     import jinja2
@@ -72,6 +73,7 @@ def _environment() -> "jinja2.Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
+    environment.globals["version"] = VERSION
     environment.filters |= {
         "braces": _braces,
         "comment": names.comment,
@@ -87,9 +89,11 @@ def _braces(items: Braces) -> str:
 
 
 def _wrap(line: str, indent: int) -> str:
-    """Break a line that starts `indent` columns in, at commas, but not inside a `From<...>`."""
+    """Break a line that starts `indent` columns in, at commas, and if it can, not in a `From`."""
     lines = [""]
-    for part in re.split(r"(?<!From<\d)(?<!From<\d\d), ", line):
+    room = _LINE_WIDTH - indent
+    whole = re.split(r", (?!&)", line)
+    for part in (y for x in whole for y in (x.split(", ") if len(x) + 5 > room else [x])):
         room = _LINE_WIDTH - indent - (4 if len(lines) > 1 else 0)
         if lines[-1] and len(lines[-1]) + len(part) + 1 > room:
             lines.append("")

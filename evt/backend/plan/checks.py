@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from evt.backend import cpp
 from evt.backend.interface import Interface, Port
+from evt.backend.names import string_literal
 from evt.backend.visitors.implementations import Alignment
 from evt.ir.dims import ONE, Guard, volume
 from evt.ir.graph import Graph
@@ -13,7 +14,7 @@ from evt.ir.sizes import PRODUCT_SIZES
 
 class Check(NamedTuple):
     condition: str
-    message: str
+    message: str | None = None  # Without one, the condition is a call that gives a status.
 
 
 def size_checks(graph: Graph, interface: Interface) -> Iterator[Check]:
@@ -52,28 +53,16 @@ def address_checks(ports: Iterable[Port]) -> Iterator[Check]:
 
 def alignment_checks(port: Port, alignment: Alignment) -> Iterator[Check]:
     name, spec, count = port.parameter.name, port.spec, alignment.elements
-    way_out = ", or its spec needs a smaller align" if count > 1 else ""
+    values = [string_literal(name), f"args.{port.member.name}"]
+    if count > 1:
+        assert spec.unit_axis is not None
+        pairs = zip(spec.shape, port.strides, strict=True)
+        strides = [f'{{"{extent}", args.{member.name}}}' for extent, member in pairs if member]
+        values.append(f"{{{', '.join(strides)}}}")
+        if alignment.whole_runs and (extent := spec.shape[spec.unit_axis]).symbols:
+            values.append(f"{{{string_literal(str(extent))}, {cpp.size(extent, 'args')}}}")
     if (size := count * spec.dtype.size) > 1:
-        yield Check(
-            f"evt::is_aligned(args.{port.member.name}, {size})",
-            f"{name} must start at a multiple of {size} bytes{way_out}",
-        )
-    if count == 1:
-        return
-    assert spec.unit_axis is not None
-    for axis, member in enumerate(port.strides):
-        if member is not None:
-            yield Check(
-                f"evt::is_stride(args.{member.name}, {count})",
-                f"the stride of {name} along {spec.shape[axis]} must be a multiple of {count}"
-                f"{way_out}",
-            )
-    extent = spec.shape[spec.unit_axis]
-    if alignment.whole_runs and extent.symbols:
-        yield Check(
-            f"evt::is_multiple({cpp.size(extent, 'args')}, {count})",
-            f"for {name}, {extent} must be a multiple of {count}{way_out}",
-        )
+        yield Check(f"evt::check_aligned<{count}, /*kBytes=*/{size}>({', '.join(values)})")
     # TMA describes no empty tensor. An empty product is dealt with before it is asked to.
     for dim in spec.shape if alignment.uses_tma else ():
         if dim.symbols and dim.symbol not in PRODUCT_SIZES:

@@ -63,7 +63,7 @@ class Plan:
     reason: str  # Which kernel this is, and why.
 
     functors: tuple[Functor, ...]
-    views: tuple[ViewStruct, ...]
+    views: Mapping[ViewStruct, tuple[str, list[str]]]
     gemm: Phase | None  # None where no result depends on the product.
     finishers: tuple[Phase, ...]
     slots: tuple[Slot, ...]
@@ -85,6 +85,10 @@ class Plan:
     @property
     def config(self) -> Config:
         return self.tiling.config
+
+    @property
+    def phases(self) -> tuple[Phase, ...]:
+        return (self.gemm, *self.finishers) if self.gemm else self.finishers
 
 
 def make_plan(
@@ -112,7 +116,7 @@ def make_plan(
         python_source,
         reason,
         functors=tuple(context.functors.values()),
-        views=tuple(context.views),
+        views=context.views,
         gemm=next((phase for phase in phases if phase.domain is None), None),
         finishers=tuple(phase for phase in phases if phase.domain is not None),
         slots=tuple(_slots(context)),

@@ -61,7 +61,7 @@ def _vector(context: Context, node: Node) -> Visitor:
     axis, size = _VECTOR_AXES[action.access], max(node.dtype.size, 4)
     return Visitor(
         memory_name(node, port),
-        f"evt::sm90::Vector<Tiling, {node.dtype.cpp}, {context.view(port, action.view)}, "
+        f"evt::sm90::Vector<Tiling, {node.dtype.cpp}, {context.view(node, action.view)}, "
         f"/*kAxis=*/'{axis}'>",
         (tensor(port), absent(port)),
         {"l": SharedNeed(tile=size), "m": SharedNeed(row=size), "n": SharedNeed(column=size)}[axis],
@@ -111,7 +111,7 @@ def _box(context: Context, node: Node) -> Visitor:
     return Visitor(
         memory_name(node, port),
         f"evt::sm90::Box{type(action).__name__}<Tiling, {node.dtype.cpp}, "
-        f"{context.view(port, box.corner)}, /*kRowAxis=*/{axes.index(box.row_axis)}, "
+        f"{context.view(node, box.corner)}, /*kRowAxis=*/{axes.index(box.row_axis)}, "
         f"/*kColumnAxis=*/{axes.index(port.spec.unit_axis)}, /*kWidth=*/{box.width}>",
         (tensor(port), tuple(cpp.size(dim, "args") for dim in extents)),
         tile_buffers(node, box.width),

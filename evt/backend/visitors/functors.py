@@ -1,11 +1,12 @@
 """Fused pointwise math as straight-line C++, under the user's names."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from evt.backend import cpp
-from evt.backend.names import Scope, identifier
+from evt.backend.names import Scope
 from evt.ir import nodes
 from evt.ir.dtypes import DType, Kind, boolean, f32
 from evt.ir.graph import count_uses, walk
@@ -41,16 +42,16 @@ class Functor:
     outputs: tuple[Variable, ...]  # Several are the members of a struct, `Outputs`.
 
 
-def make_functor(name: str, fused: nodes.Fused, *, fast_math: bool) -> Functor:
+def make_functor(
+    name: str, fused: nodes.Fused, labels: Mapping[Node, str], *, fast_math: bool
+) -> Functor:
     order = list(walk(fused.outputs))
     ops = {node.action.op for node in order if isinstance(node.action, nodes.Pointwise)}
     # A variable must not hide a function that a user's op calls.
     scope = Scope(word for op in ops for word in _UNQUALIFIED_NAME.findall(op.cpp))
 
     def variable(node: Node, value: str = "") -> Variable:
-        return Variable(
-            cpp.value_type(node.dtype), scope.claim(identifier(node.name or "t")), value
-        )
+        return Variable(cpp.value_type(node.dtype), scope.claim(labels[node]), value)
 
     parameters = tuple(map(variable, fused.inputs))
     text = {node: parameter.name for node, parameter in zip(fused.inputs, parameters, strict=True)}
@@ -70,8 +71,7 @@ def make_functor(name: str, fused: nodes.Fused, *, fast_math: bool) -> Functor:
 
     members = Scope()
     outputs = (
-        Variable(cpp.value_type(x.dtype), members.claim(identifier(x.name or "value")), text[x])
-        for x in fused.outputs
+        Variable(cpp.value_type(x.dtype), members.claim(labels[x]), text[x]) for x in fused.outputs
     )
     return Functor(name, parameters, tuple(statements), tuple(outputs))
 

@@ -4,14 +4,16 @@ An implementation is a function from a node to a `Visitor`: its type, its `Argum
 needs of shared memory and of its tensor. None of them knows the tile: in C++, that is `Tiling`.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from evt.backend import cpp
 from evt.backend.interface import Interface, Port
-from evt.backend.names import Scope, identifier, type_name
+from evt.backend.names import Scope, type_name
 from evt.backend.visitors.functors import Functor, make_functor
+from evt.backend.visitors.labels import label_values
 from evt.ir import nodes
 from evt.ir.dims import ONE
 from evt.ir.graph import Graph
@@ -59,35 +61,36 @@ class Visitor:
 
 
 class ViewStruct(NamedTuple):
-    name: str
-    text: str  # As Python would index the tensor.
+    """The function from a point of the product to a tensor's coordinates."""
+
     unit_axis: int
     is_optional: bool
     lookups: int
     coordinates: tuple[str, ...]
     conditions: tuple[str, ...]
 
+    def uses(self, name: str) -> bool:
+        return any(re.search(rf"(?<![\w.]){name}\b", x) for x in self.coordinates + self.conditions)
 
-@dataclass
+
 class Context:
     """What implementations can ask for, and where the structs that they need are collected."""
 
-    graph: Graph
-    interface: Interface
-    fast_math: bool
-    types: Scope
-    functors: dict[Node, Functor] = field(default_factory=dict)
-    views: list[ViewStruct] = field(default_factory=list)
-    slots: dict[int, str] = field(default_factory=dict)  # Each one's member of `Scratch`.
-    _slot_names: Scope = field(default_factory=Scope)
+    def __init__(self, graph: Graph, interface: Interface, fast_math: bool) -> None:
+        self.graph, self.interface, self.fast_math = graph, interface, fast_math
+        self.labels = label_values(graph)
+        self.functors: dict[Node, Functor] = {}
+        # Each one's name, and the accesses that it serves, as Python would write them.
+        self.views: dict[ViewStruct, tuple[str, list[str]]] = {}
+        self.functor_names = Scope(["Outputs"], separator="")
+        self._view_names, members = Scope(["Sizes"], separator=""), Scope()
+        self.partials = {action.slot: node for node, action in graph.find(nodes.Partial)}
+        # Each one's member of `Scratch`.
+        self.slots = {slot: members.claim(self.labels[x]) for slot, x in self.partials.items()}
 
-    def slot(self, node: Node, slot: int) -> str:
-        if slot not in self.slots:
-            self.slots[slot] = self._slot_names.claim(identifier(node.name or "partials"))
-        return self.slots[slot]
-
-    def view(self, port: Port, view: View) -> str:
-        """Declare the struct for a view, and give its name."""
+    def view(self, node: Node, view: View) -> str:
+        """Declare the struct for a load's or a store's view, and give its name."""
+        port = self.interface.port_of(memory_action(node))
         axes, unit_axis, flexible = long_axes(port), port.spec.unit_axis, port.spec.flexible
         conditions = []
         for coordinate, limit in view.bounds:
@@ -95,16 +98,21 @@ class Context:
             conditions += [f"0 <= {position}"] * (not coordinate.is_nonnegative)
             conditions.append(f"{position} < {cpp.size(limit, 'size')}")
         struct = ViewStruct(
-            self.types.claim(type_name(port.member.name, "view")),
-            f"{port.parameter.name}{view}",
             axes.index(unit_axis) if unit_axis in axes and unit_axis not in flexible else -1,
             port.spec.default is not None,
             sum(name.startswith("i") for name in view.variables),
             tuple(cpp.index(view.coordinates[axis], "size") for axis in axes) or ("0",),
             tuple(conditions) or ("true",),
         )
-        self.views.append(struct)
-        return struct.name
+        if struct not in self.views:
+            is_plain = plain_axes(view) is not None and not struct.is_optional
+            plain = [type_name("along", *struct.coordinates) if axes else "Single"] * is_plain
+            own = type_name(port.member.name)
+            name = self._view_names.claim(*plain, own, type_name(self.labels[node], "in") + own)
+            self.views[struct] = name, []
+        name, accesses = self.views[struct]
+        accesses.append(f"{port.parameter.name}{view}")
+        return f"view::{name}"
 
 
 Implementation = Callable[[Context, Node], Visitor]
@@ -170,7 +178,7 @@ def _number(context: Context, node: Node) -> tuple[str, str]:
         member = context.interface.arguments[node.action.argument].member
         return type_name("scalar", member.name), f"args.{member.name}"
     size = cpp.size(action_of(node, nodes.SizeOf).size, "args")
-    return "Size", f"{cpp.fragment_type(node.dtype)}({size})"
+    return type_name(context.labels[node]), f"{cpp.fragment_type(node.dtype)}({size})"
 
 
 def scalar_broadcasts(template: str) -> Implementations:
@@ -209,19 +217,19 @@ def _coordinate(context: Context, node: Node) -> Visitor:
 
 
 def _compute(context: Context, node: Node) -> Visitor:
-    name = context.types.claim("Math")
-    functor = make_functor(name, action_of(node, nodes.Fused), fast_math=context.fast_math)
-    context.functors[node] = functor
-    return Visitor(f"Compute{name.removeprefix('Math')}", f"evt::Compute<{name}>", is_op=True)
+    name = context.functor_names.claim(type_name(context.labels[node]))
+    fused, fast_math = action_of(node, nodes.Fused), context.fast_math
+    context.functors[node] = make_functor(name, fused, context.labels, fast_math=fast_math)
+    return Visitor(f"Compute{name}", f"evt::Compute<math::{name}>", is_op=True)
 
 
 def _pick(context: Context, node: Node) -> Visitor:
     parity = action_of(node, nodes.Pick).parity
-    return Visitor(("PickEven", "PickOdd")[parity], f"evt::Pick<{parity}>", is_op=True)
+    return Visitor(type_name("pick", context.labels[node]), f"evt::Pick<{parity}>", is_op=True)
 
 
 def _interleave(context: Context, node: Node) -> Visitor:
-    return Visitor("Interleave", "evt::Interleave", is_op=True)
+    return Visitor(type_name("interleave", context.labels[node]), "evt::Interleave", is_op=True)
 
 
 def _direct(context: Context, node: Node) -> Visitor:
@@ -236,7 +244,7 @@ def _direct(context: Context, node: Node) -> Visitor:
     else:
         template, width = "evt::Load", repeat_width(action.view)
         arguments = (arguments, absent(port))
-    view = context.view(port, action.view)
+    view = context.view(node, action.view)
     return Visitor(
         memory_name(node, port),
         f"{template}<{node.dtype.cpp}, {view}, /*kVector=*/{vector}, /*kWidth=*/{width}>",
@@ -258,7 +266,7 @@ def _flags(**flags: bool) -> str:
 def _reduce_group(context: Context, node: Node) -> Visitor:
     action = action_of(node, nodes.ReduceGroup)
     return Visitor(
-        type_name("group", action.reducer.name),
+        type_name("group", context.labels[node]),
         f"evt::ReduceGroup<{reducer_type(action.reducer, node)}, /*kWidth=*/{action.width}>",
         is_op=True,
     )
@@ -266,7 +274,7 @@ def _reduce_group(context: Context, node: Node) -> Visitor:
 
 def _partial(context: Context, node: Node) -> Visitor:
     action = action_of(node, nodes.Partial)
-    reduction, member = action.reduction, context.slot(node, action.slot)
+    reduction, member = action.reduction, context.slots[action.slot]
     in_tile = reduction.axes if reduction.domain is None else ""
     flags = _flags(kOverRows="m" in in_tile, kOverColumns="n" in in_tile)
     return Visitor(
@@ -279,14 +287,14 @@ def _partial(context: Context, node: Node) -> Visitor:
 
 def _finish(context: Context, node: Node) -> Visitor:
     action = action_of(node, nodes.Finish)
-    slot = action.slot
-    source, partial = next(x for x in context.graph.find(nodes.Partial) if x[1].slot == slot)
-    axes, member = partial.reduction.axes, context.slot(source, slot)
+    source, member = context.partials[action.slot], context.slots[action.slot]
+    reduction = action_of(source, nodes.Partial).reduction
+    axes = reduction.axes
     flags = _flags(kOverL="l" in axes, kOverRows="m" in axes, kOverColumns="n" in axes)
     verb, reader = ("peak_of", ", evt::Peak") if action.peak else ("finish", "")
     return Visitor(
         type_name(verb, member),
-        f"evt::Finish<{reducer_type(partial.reduction.reducer, source)}, {flags}{reader}>",
+        f"evt::Finish<{reducer_type(reduction.reducer, source)}, {flags}{reader}>",
         (f"scratch.{member}",),
         is_op=True,
     )

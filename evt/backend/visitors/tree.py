@@ -1,10 +1,11 @@
 """A phase's visitor: the nodes' declarations, their tree, and its arguments."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from evt.backend.interface import make_interface
-from evt.backend.names import Scope
+from evt.backend.names import Scope, type_name
 from evt.backend.visitors.implementations import (
     OPS,
     Braces,
@@ -21,8 +22,8 @@ from evt.ir.nodes import Node
 # Loads, stores, reductions and functors in one phase. C++ compilers give up not far beyond.
 MAX_VISITORS = 128
 
-# The types that the templates declare.
-_FIXED_TYPES = ("Sizes", "Scratch", "Epilogue", "Tiling", "TileShape", "ThreadMap", "Tree", "Node")
+# The types that the templates declare, and that an alias might otherwise hide.
+_FIXED_TYPES = ("Sizes", "Scratch", "Tiling", "TileShape", "ThreadMap", "Tree", "Node", "Steps")
 
 
 class Tree(NamedTuple):
@@ -32,8 +33,8 @@ class Tree(NamedTuple):
 
 
 class Edge(NamedTuple):
-    step: int
-    member: str | None  # One of a functor's several outputs, as `Math::Outputs::pre`.
+    step: str  # The alias of its tree's root.
+    member: str | None  # One of a functor's several outputs, as `math::Y::Outputs::pre`.
 
 
 class Step(NamedTuple):
@@ -48,20 +49,34 @@ class Phase:
     visitors: dict[str, Visitor]  # By alias.
     steps: tuple[Step, ...]
 
+    def mentions(self, word: str) -> bool:
+        """Whether a node's type or arguments need what has this name."""
+        texts = (f"{x.type} {x.arguments}" for x in self.visitors.values())
+        return any(re.search(rf"(?<![\w.:]){word}\b", text) for text in texts)
+
 
 def make_phases(
     graph: Graph, in_gemm: Implementations, *, name: str = "kernel", fast_math: bool = True
 ) -> tuple[Context, tuple[Phase, ...]]:
     """The phases, and a context that holds the functors and views that they name."""
-    context = Context(
-        graph, make_interface(graph, name), fast_math, Scope(_FIXED_TYPES, separator="")
-    )
-    return context, tuple(_make_phase(context, root, in_gemm) for root in graph.roots)
+    context = Context(graph, make_interface(graph, name), fast_math)
+    outer, phases = Scope(_FIXED_TYPES, separator=""), []
+    for root in graph.roots:
+        if root.action == nodes.Phase(None):
+            phases.append(_make_phase(context, root, "Tree", outer, in_gemm))
+            continue
+        # A finisher is named after the first result that it stores, or else what it leaves.
+        actions = (step.action for step in root.operands)
+        stored = (graph.results[x.result].name for x in actions if isinstance(x, nodes.Store))
+        choices = (*stored, context.labels[root.operands[-1]])
+        own = outer.claim(*(type_name(x, "finisher") for x in choices))
+        phases.append(_make_phase(context, root, own, Scope((*_FIXED_TYPES, own), ""), OPS))
+    return context, tuple(phases)
 
 
-def _make_phase(context: Context, phase: Node, in_gemm: Implementations) -> Phase:
-    domain = action_of(phase, nodes.Phase).domain
-    implementations = in_gemm if domain is None else OPS
+def _make_phase(
+    context: Context, phase: Node, name: str, aliases: Scope, implementations: Implementations
+) -> Phase:
     order = [x for x in walk(phase.operands) if not isinstance(x.action, nodes.Field)]
     if len(order) > MAX_VISITORS:
         raise FusionError(
@@ -72,30 +87,26 @@ def _make_phase(context: Context, phase: Node, in_gemm: Implementations) -> Phas
 
     visitors: dict[str, Visitor] = {}
     trees: dict[Node, Tree] = {}
-    numbers: dict[Node, int] = {}
     steps: list[Step] = []
     listed = set(phase.operands)
     for node in order:
         key = type(node.action), getattr(node.action, "access", None)
         visitor = implementations[key](context, node)
-        alias = context.types.claim(visitor.name)
+        alias = aliases.claim(visitor.name, visitor.name + type_name("as", context.labels[node]))
         visitors[alias] = visitor
         has_edges = not listed.isdisjoint(node.operands)
         children = () if has_edges else tuple(trees[operand] for operand in node.operands)
         trees[node] = Tree(alias, visitor.arguments, children)
         if node in listed:
-            edges = (_edge(context, operand, numbers) for operand in node.operands if has_edges)
-            numbers[node] = len(steps)
+            edges = (_edge(context, operand, trees) for operand in node.operands if has_edges)
             steps.append(Step(trees[node], tuple(edges)))
-    name = "Tree" if domain is None else context.types.claim("Finisher")
-    return Phase(name, domain, visitors, tuple(steps))
+    return Phase(name, action_of(phase, nodes.Phase).domain, visitors, tuple(steps))
 
 
-def _edge(context: Context, source: Node, numbers: dict[Node, int]) -> Edge:
+def _edge(context: Context, source: Node, trees: dict[Node, Tree]) -> Edge:
     if not isinstance(source.action, nodes.Field):
-        return Edge(numbers[source], None)
+        return Edge(trees[source].alias, None)
     (fused,) = source.operands
     functor = context.functors[fused]
-    return Edge(
-        numbers[fused], f"{functor.name}::Outputs::{functor.outputs[source.action.position].name}"
-    )
+    output = functor.outputs[source.action.position]
+    return Edge(trees[fused].alias, f"math::{functor.name}::Outputs::{output.name}")
