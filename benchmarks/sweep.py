@@ -20,13 +20,13 @@ import torch
 import evt
 from benchmarks.timing import MAX_COPIES, ROTATED_BYTES
 from benchmarks.workloads import LARGE, WORKLOADS, Shape, drawn_shapes
-from evt.api.kernel import program_of
-from evt.api.stages import Lowered
+from evt.api.kernel import compiled_of
 from evt.backend.interface import Interface, Port
 from evt.build.parallel import build_each
+from evt.compiler.stages import Lowered
 from evt.ir.binding import extents
 from evt.runtime import driver
-from evt.runtime.frameworks.torch import TORCH_DTYPES
+from evt.torch.launch import TORCH_DTYPES
 
 SWEPT = ("linear_gelu", "linear_gelu_aux", "swiglu", "residual_rms", "logsumexp", "scaled_mm")
 _MOST_CONFIGS = 12
@@ -43,7 +43,7 @@ def lowered_of(name: str) -> Lowered:
     workload = WORKLOADS[name]
     with torch.device("meta"):
         kernel = workload.epilogue.lower(*workload.arguments(*workload.inputs(*LARGE[0])))
-    return program_of(kernel).lowered
+    return compiled_of(kernel).lowered
 
 
 @cache
@@ -145,9 +145,9 @@ def swept_shapes(seed: str, count: int) -> list[Shape]:
 def sweep(name: str, shapes: Sequence[Shape]) -> list[dict[str, Any]]:
     lowered = lowered_of(name)
     ranked = {shape: lowered.rank(sizes_of(shape))[:_MOST_CONFIGS] for shape in shapes}
-    programs = {x: lowered.program_with(x) for configs in ranked.values() for x in configs}
+    programs = {x: lowered.compile(x) for configs in ranked.values() for x in configs}
     build_each(lambda program: program.launcher(0), list(programs.values()), f"sweeping {name}")
-    interface = lowered.program(None).plan.interface
+    interface = lowered.best(None).plan.interface
     kernels = {
         x: CKernel(program.launcher(0).library, interface) for x, program in programs.items()
     }

@@ -1,8 +1,10 @@
 """A compiler from Python functions to fused CUTLASS GEMM epilogues."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
+from evt import ir as ir
 from evt.api.epilogue import Epilogue, epilogue
 from evt.api.interleave import interleave
 from evt.api.kernel import Kernel
@@ -106,12 +108,16 @@ __all__ = [
     "where",
 ]
 
-# The recipes are written in the names above, so they load when they are first used.
+# The recipes are written in the names above, and PyTorch is optional, so these load on first use.
 if _typing.TYPE_CHECKING:
     from evt import recipes as recipes
 else:
 
     def __getattr__(name):
-        if name != "recipes":
+        if name not in ("recipes", "torch"):
             raise AttributeError(f"module 'evt' has no attribute {name!r}")
-        return _importlib.import_module("evt.recipes")
+        return _importlib.import_module(f"evt.{name}")
+
+
+if _sys.modules.get("torch"):
+    _importlib.import_module("evt.torch")

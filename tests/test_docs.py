@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import evt
-from evt.api import stages
-from evt.api.options import Options
 from evt.backend.emit.render import render
+from evt.compiler import stages
+from evt.compiler.options import Options
 from tests.api import host_device, host_driver
 
 ROOT = Path(__file__).parents[1]

@@ -1,34 +1,22 @@
-"""The options of an epilogue, checked and in one spelling."""
+"""Checks the options that users give, and puts each in one spelling."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from evt.backend.config import Config
 from evt.backend.targets import get_target
-from evt.ir.dtypes import DType, as_dtype
+from evt.compiler.options import Options  # Pickles of epilogues name it here.
+from evt.ir.dtypes import as_dtype
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Graph
 from evt.ir.target import Target
 from evt.passes.manager import Pass
 
 
-@dataclass(frozen=True)
-class Options:
-    target: Target | None = None
-    name: str | None = None
-    out_dtype: DType | None = None
-    config: Config = field(default_factory=Config)
-    fast_math: bool = True
-    tf32: bool = False
-    tune: bool = False
-    passes: tuple[Pass, ...] = ()
-    dump: Callable[[str, Graph], None] | None = None
-
-    def updated(self, changes: Mapping[str, object]) -> "Options":
-        """None puts an option back to its default."""
-        return replace(self, **{name: _parse(name, value) for name, value in changes.items()})
+def updated(options: Options, changes: Mapping[str, object]) -> Options:
+    """None puts an option back to its default."""
+    return replace(options, **{name: _parse(name, value) for name, value in changes.items()})
 
 
 def _parse(name: str, value: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from evt.ir import nodes
 from evt.ir.dims import Shape
 from evt.ir.dtypes import Array, DType, Kind, convert
-from evt.ir.graph import Graph, count_uses, walk
+from evt.ir.graph import Form, Graph, count_uses, walk
 from evt.ir.nodes import Node
 from evt.ir.ops import Typing
 from evt.ir.reducers import AMAX, ARGMAX, Reducer, argmax
@@ -23,16 +23,20 @@ def evaluate(
     sizes: Mapping[str, int],
     out: Sequence[Array | None] = (),
 ) -> list[Array]:
-    """The results of a graph in either form. `out` gives the elements that are not written.
+    """The results of a graph in any form. `out` gives the elements that are not written.
 
     Only the element form knows which row of a grouped product writes an element, and so only it
     leaves out those of the rows past the last offset.
     """
     sizes = {**sizes, **{name: dim.evaluate(sizes) for name, dim in graph.bindings}}
-    is_traced = any(isinstance(root.action, nodes.Output) for root in graph.roots)
-    evaluator = _TensorForm if is_traced else _ElementForm
+    evaluator = _TensorForm if graph.form is Form.TENSOR else _ElementForm
     with np.errstate(all="ignore"):
         return evaluator(graph, inputs, sizes, out).run()
+
+
+def leaves_rows_out(graph: Graph, inputs: Sequence[Any]) -> bool:
+    """Whether some of a's rows belong to no group."""
+    return graph.product.grouped and rows_in_groups(inputs[2]) < len(inputs[0])
 
 
 def rows_in_groups(offsets: Array) -> int:

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import TypeVar
 
 from evt.ir.dims import Dim, Guard
-from evt.ir.nodes import Accumulator, Action, Load, Node, Phase, Reduce, Store
+from evt.ir.nodes import Accumulator, Action, Load, Node, Output, Phase, Reduce, Store
 from evt.ir.product import Product
 from evt.ir.spec import Parameter, Spec
 
@@ -17,15 +18,28 @@ MAX_NODES = 20_000
 A = TypeVar("A", bound=Action)
 
 
+class Form(Enum):
+    """The forms that a graph takes in turn. `evt.ir.verify` has the rules of each."""
+
+    TENSOR = "tensor"  # A node is a whole tensor. The roots are outputs.
+    ELEMENT = "element"  # A node is one value at a point (l, m, n). The roots are stores.
+    PHASED = "phased"  # As ELEMENT, but each root is a phase: one kernel's launch.
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     product: Product
     arguments: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
-    roots: tuple[Node, ...]  # Outputs at first, then stores, and at last phases.
+    roots: tuple[Node, ...]
     guards: tuple[Guard, ...] = ()
     # What tracing learnt of the symbols that nodes still name. `propagate` puts it to use.
     bindings: tuple[tuple[str, Dim], ...] = ()
+
+    @property
+    def form(self) -> Form:
+        kinds = {type(root.action) for root in self.roots}
+        return Form.TENSOR if Output in kinds else Form.PHASED if Phase in kinds else Form.ELEMENT
 
     @property
     def inputs(self) -> tuple[Parameter, ...]:

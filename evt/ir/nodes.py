@@ -1,13 +1,7 @@
-"""Nodes, and every action that a node can have.
-
-A graph has two forms. In the *tensor form*, which tracing gives, a node is a whole tensor. In the
-*element form*, which `fold_views` gives, a node is the one value that a thread holds at a point
-(l, m, n) of the product, so its shape is empty; views survive only in loads and stores.
-"""
+"""Nodes, and every action that a node can have, by the forms of the graph that allow it."""
 
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
-from typing import Any
 
 from evt.ir.dims import Dim, Shape
 from evt.ir.dtypes import DType
@@ -49,7 +43,7 @@ class Node:
         return f"Node({self.action}, {self.dtype})"
 
 
-# Both forms.
+# Every form.
 
 
 @dataclass(frozen=True)
@@ -174,7 +168,7 @@ class Output(Action):
     result: int
 
 
-# The element form.
+# The element form and the phased one. Nodes have no shape, and only loads and stores have views.
 
 
 class Access(Enum):
@@ -251,6 +245,9 @@ class ReduceAxes(Action):
     domain: str | None  # As for `Store`.
 
 
+# The phased form alone, in which these take the place of `ReduceAxes`.
+
+
 @dataclass(frozen=True)
 class Partial(Action):
     """The first half of a `ReduceAxes`: leaves partial results in a slot of the workspace."""
@@ -285,11 +282,7 @@ class Fused(Action):
     inputs: tuple[Node, ...] = field(repr=False)
     outputs: tuple[Node, ...] = field(repr=False)
 
-    def __eq__(self, other: Any) -> bool:
-        return self is other
-
-    def __hash__(self) -> int:
-        return id(self)
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A stable text form of graphs, for dumps, explanations and tests."""
+"""A graph as a listing for people: in dumps, explanations and tests."""
 
 from collections.abc import Iterable, Iterator
 

@@ -84,3 +84,5 @@ LOGSUMEXP = Reducer("logsumexp", _logsumexp, "evt::LogSumExp", -np.inf)
 # log-sum-exp, but in that sum a huge element leaves no digits for this part.
 SHIFTED_LOGSUMEXP = Reducer("log_sum", _shifted_logsumexp, "evt::ShiftedLogSumExp", -np.inf)
 ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf)
+
+REDUCERS = {x.name: x for x in (SUM, PROD, AMAX, AMIN, LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX)}

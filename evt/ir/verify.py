@@ -1,37 +1,69 @@
-"""The rules that every graph obeys."""
+"""The rules of each form of the graph."""
 
 from collections.abc import Iterator
 
 from evt.ir import nodes
 from evt.ir.dims import ONE, ZERO
 from evt.ir.errors import PassError
-from evt.ir.graph import Graph, walk
+from evt.ir.graph import Form, Graph, walk
 from evt.ir.nodes import Action, Node
 
-# The least and the most operands of each action.
-_ANY = 1 << 30
-_ARITY: dict[type[Action], tuple[int, int]] = {
-    **dict.fromkeys((nodes.Accumulator, nodes.Scalar, nodes.Constant, nodes.SizeOf), (0, 0)),
-    **dict.fromkeys((nodes.Argument, nodes.Iota, nodes.GroupOf), (0, 0)),
-    **dict.fromkeys((nodes.Coordinate, nodes.Finish, nodes.Input), (0, 0)),
-    **dict.fromkeys((nodes.Cast, nodes.Reduce, nodes.Output, nodes.Pick, nodes.Field), (1, 1)),
-    **dict.fromkeys((nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice), (1, 1)),
-    **dict.fromkeys((nodes.Pad, nodes.Gather, nodes.Scatter, nodes.Interleave), (2, 2)),
-    **dict.fromkeys((nodes.ReduceGroup, nodes.ReduceAxes, nodes.Partial), (1, 2)),
-    **dict.fromkeys((nodes.Pointwise, nodes.Stack, nodes.Store, nodes.Phase), (1, _ANY)),
-    **dict.fromkeys((nodes.Load, nodes.Fused), (0, _ANY)),
+_MANY = 1 << 30
+
+
+def _taking(least: int, most: int, *actions: type[Action]) -> dict[type[Action], range]:
+    return dict.fromkeys(actions, range(least, most + 1))
+
+
+_MATH = {
+    **_taking(0, 0, nodes.Accumulator, nodes.Scalar, nodes.Constant, nodes.SizeOf),
+    **_taking(1, 1, nodes.Cast),
+    **_taking(1, _MANY, nodes.Pointwise),
 }
+_ON_ELEMENTS = {
+    **_MATH,
+    **_taking(0, 0, nodes.Coordinate),
+    **_taking(0, _MANY, nodes.Load),
+    **_taking(1, _MANY, nodes.Store),
+    **_taking(1, 1, nodes.Pick),
+    **_taking(1, 2, nodes.ReduceGroup),
+    **_taking(2, 2, nodes.Interleave),
+}
+# The actions that a form allows, each with how many operands it may have.
+_ACTIONS = {
+    Form.TENSOR: {
+        **_MATH,
+        **_taking(0, 0, nodes.Argument, nodes.Iota, nodes.GroupOf),
+        **_taking(1, 1, nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice),
+        **_taking(1, 1, nodes.Reduce, nodes.Output),
+        **_taking(2, 2, nodes.Pad, nodes.Gather, nodes.Scatter),
+        **_taking(1, _MANY, nodes.Stack),
+    },
+    Form.ELEMENT: _ON_ELEMENTS | _taking(1, 2, nodes.ReduceAxes),
+    Form.PHASED: {
+        **_ON_ELEMENTS,
+        **_taking(0, 0, nodes.Finish, nodes.Input),
+        **_taking(0, _MANY, nodes.Fused),
+        **_taking(1, 1, nodes.Field),
+        **_taking(1, 2, nodes.Partial),
+        **_taking(1, _MANY, nodes.Phase),
+    },
+}
+_ROOTS = {Form.TENSOR: nodes.Output, Form.ELEMENT: nodes.Store, Form.PHASED: nodes.Phase}
 _SINKS = (nodes.Output, nodes.Store, nodes.Partial)
 _BROADCASTING = (nodes.Pointwise, nodes.Expand)
 _KEEP_TYPE = (nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice, nodes.Gather, nodes.Pick)
 
 
-def verify(graph: Graph) -> None:
-    """Raise a `PassError` for the first broken rule."""
+def verify(graph: Graph, form: Form) -> None:
+    """Raise a `PassError` for the first rule of `form` that the graph breaks."""
+    for root in graph.roots:
+        if not isinstance(root.action, _ROOTS[form]):
+            raise PassError(f"{root.action} is no root of the {form.value} form", root.location)
     written: set[int] = set()
     filled: set[int] = set()
     for node in graph.nodes:
-        for problem in _problems(graph, node):
+        for problem in _problems(graph, form, node):
             raise PassError(f"{node.action} {problem}", node.location)
         match node.action:
             case nodes.Output(result) | nodes.Store(result):
@@ -45,11 +77,14 @@ def verify(graph: Graph) -> None:
             raise PassError(f"nothing writes the result {parameter.name}")
 
 
-def _problems(graph: Graph, node: Node) -> Iterator[str]:
+def _problems(graph: Graph, form: Form, node: Node) -> Iterator[str]:
     action, operands = node.action, node.operands
-    least, most = _ARITY.get(type(action), (1, 0))
-    if not least <= len(operands) <= most:
+    if type(action) not in _ACTIONS[form]:
+        yield f"has no place in the {form.value} form"
+    if len(operands) not in _ACTIONS[form][type(action)]:
         yield f"cannot have {len(operands)} operands"
+    if node.shape and form is not Form.TENSOR:
+        yield f"cannot have a shape in the {form.value} form"
     for operand in operands:
         if isinstance(operand.action, _SINKS) and not isinstance(action, nodes.Phase):
             yield f"uses {operand.action}, which has no value"
@@ -63,6 +98,8 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
             yield "names no parameter"
         case nodes.Output(index) | nodes.Store(index) if not 0 <= index < len(graph.results):
             yield "names no parameter"
+        case nodes.Accumulator() if node.dtype is not graph.product.accumulator:
+            yield f"does not give {node.dtype}"
         case nodes.Pointwise(op):
             if len(operands) != op.arity:
                 yield f"takes {op.arity} operands, not {len(operands)}"
@@ -82,7 +119,7 @@ def _problems(graph: Graph, node: Node) -> Iterator[str]:
             if [x.dtype for x in inputs] != [x.dtype for x in operands]:
                 yield "has operands that differ from its inputs"
             for inner in walk(outputs):
-                yield from _problems(graph, inner)
+                yield from _problems(graph, form, inner)
         case nodes.Field() if not isinstance(operands[0].action, nodes.Fused):
             yield "needs a fused operand"
         case _ if isinstance(action, _KEEP_TYPE) and node.dtype is not operands[0].dtype:

@@ -1,7 +1,7 @@
 """Turns the tensor form into the element form, folding all views into those of loads and stores.
 
-What comes from the product is followed forwards (`pieces`), and whatever it meets is fetched at
-the matching coordinates (`elements`). Two values of the product can meet only where one thread
+What comes from the product is followed forwards (`fold_placement`), and what it meets is fetched
+at the matching coordinates (`fold_loads`). Two values of the product can meet only where one thread
 holds both, which is what decides whether a function can be fused.
 """
 
@@ -46,10 +46,6 @@ def fold_views(graph: Graph, target: Target) -> Graph:
     return replace(
         graph, roots=tuple(folder.stores), guards=tuple(dict.fromkeys((*graph.guards, *guards)))
     )
-
-
-def is_element_form(graph: Graph) -> bool:
-    return not any(node.shape or isinstance(node.action, nodes.Output) for node in graph.nodes)
 
 
 class _Folder:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from evt.ir.errors import PassError
-from evt.ir.graph import Graph
+from evt.ir.graph import Form, Graph
 from evt.ir.target import Target
 from evt.ir.verify import verify
 
@@ -25,6 +25,9 @@ class Pass:
     ensures: tuple[Check, ...] = ()
     # What runs in place of `run`, by the name of a target or of its family.
     variants: Mapping[str, Transform] = field(default_factory=dict)
+    # It runs where the graph has this form. None is any form.
+    takes: Form | None = None
+    gives: Form | None = None  # If that is another than it was given.
 
     def __post_init__(self) -> None:
         for attribute in ("after", "before"):
@@ -32,6 +35,10 @@ class Pass:
             object.__setattr__(
                 self, attribute, (names,) if isinstance(names, str) else tuple(names)
             )
+        if not all(isinstance(form, Form | None) for form in (self.takes, self.gives)):
+            raise PassError(f"`takes` and `gives` of pass '{self.name}' must be of evt.ir.Form")
+        # A pass that keeps its form need not say so.
+        object.__setattr__(self, "gives", None if self.gives is self.takes else self.gives)
 
     def for_target(self, target: Target) -> Transform:
         return self.variants.get(target.name) or self.variants.get(target.family, self.run)
@@ -42,18 +49,25 @@ class PassManager:
         self.passes = _sort(tuple(passes))
 
     def run(
-        self, graph: Graph, target: Target, dump: Callable[[str, Graph], None] | None = None
+        self,
+        graph: Graph,
+        target: Target,
+        dump: Callable[[str, Graph], None] | None = None,
+        until: Form | None = None,
     ) -> Graph:
-        """`dump` is given each pass's name and the graph that it returned."""
-        for step in self.passes:
+        """From the graph's own form on. `dump` is given each pass's name and what it returned."""
+        starts = {step.gives: place + 1 for place, step in enumerate(self.passes)}
+        for step in self.passes[starts.get(graph.form, 0) : starts[until] if until else None]:
+            if step.takes not in (None, graph.form):
+                raise PassError(f"pass '{step.name}' does not take the {graph.form.value} form")
             _check(step, "requires", step.requires, graph)
             result = step.for_target(target)(graph, target)
             if not isinstance(result, Graph):
                 raise PassError(f"pass '{step.name}' returned {result!r}, not a graph")
             if dump is not None:
                 dump(step.name, result)
-            if result is not graph:
-                _verify_after(step, result)
+            if result is not graph or step.gives:
+                _verify_after(step, result, step.gives or graph.form)
             _check(step, "ensures", step.ensures, result)
             graph = result
         return graph
@@ -76,8 +90,12 @@ def _sort(passes: tuple[Pass, ...]) -> tuple[Pass, ...]:
                     f"pass '{step.name}' depends on '{other}', which is not among the passes: "
                     + ", ".join(position)
                 )
-        order.add_edges_from((other, step.name) for other in step.after)
-        order.add_edges_from((step.name, other) for other in step.before)
+        # Between the pass that gives its form and the one that leaves it.
+        changers = [x for x in passes if x.gives and step.takes and x is not step]
+        after = *step.after, *(x.name for x in changers if x.gives is step.takes)
+        before = *step.before, *(x.name for x in changers if x.takes is step.takes)
+        order.add_edges_from((other, step.name) for other in after)
+        order.add_edges_from((step.name, other) for other in before)
     try:
         names = networkx.lexicographical_topological_sort(order, key=position.get)
         return tuple(passes[position[name]] for name in names)
@@ -93,9 +111,9 @@ def _check(step: Pass, promise: str, checks: tuple[Check, ...], graph: Graph) ->
             raise PassError(f"pass '{step.name}' {promise} {name}, which does not hold")
 
 
-def _verify_after(step: Pass, graph: Graph) -> None:
+def _verify_after(step: Pass, graph: Graph, form: Form) -> None:
     try:
-        verify(graph)
+        verify(graph, form)
     except PassError as error:
         message = f"pass '{step.name}' broke the graph: {error.message}"
         raise PassError(message, error.location) from None

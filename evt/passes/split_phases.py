@@ -39,10 +39,6 @@ def split_phases(graph: Graph, target: Target) -> Graph:
     return graph.with_roots(phases)
 
 
-def has_phases(graph: Graph) -> bool:
-    return all(isinstance(root.action, nodes.Phase) for root in graph.roots)
-
-
 def _peaks_of_log_sums(graph: Graph) -> dict[Node, Node]:
     """Each `amax` that needs no partial results, and the log-sum-exp whose own hold it."""
     reductions = graph.find(nodes.ReduceAxes)

@@ -55,11 +55,15 @@ def device_name(device: int) -> str:
     return name.partition(bytes(1))[0].decode().strip()
 
 
+def constant(enum: str, name: str) -> Any:
+    from cuda.bindings import driver
+
+    return getattr(getattr(driver, enum), name)
+
+
 def attribute(device: int, name: str) -> int:
     """`name` is CUDA's, without CU_DEVICE_ATTRIBUTE_."""
-    from cuda.bindings.driver import CUdevice_attribute
-
-    wanted = getattr(CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    wanted = constant("CUdevice_attribute", f"CU_DEVICE_ATTRIBUTE_{name}")
     return int(call("cuDeviceGetAttribute", wanted, call("cuDeviceGet", device)))
 
 

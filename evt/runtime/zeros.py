@@ -1,6 +1,5 @@
 """Which part of a new result has to be zeroed, because its kernel may not write all of it."""
 
-from collections.abc import Collection
 from enum import Enum, auto
 
 from evt.ir.graph import Graph
@@ -14,11 +13,12 @@ class Zeros(Enum):
     ALL = auto()  # The framework fills it before the launch.
 
 
-def find_zeros(graph: Graph, scattered: Collection[int]) -> tuple[Zeros, ...]:
+def find_zeros(graph: Graph) -> tuple[Zeros, ...]:
     """For each result of a graph in the element form."""
     product = graph.product
     row = Index.of(product.axes[1])
     stores = [store for _, store in graph.find(Store)]
+    scattered = {store.result for node, store in graph.find(Store) if node.operands[1:]}
 
     def zeros_of(result: int) -> Zeros:
         if result in scattered:

@@ -1,1 +1,3 @@
-"""evt under PyTorch: its autograd, its tracers and its tensors."""
+"""Everything that only PyTorch needs. Importing this defines the ops of saved programs."""
+
+import evt.torch.op  # noqa: F401

@@ -2,162 +2,101 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.autograd import forward_ad
 
-from evt.api.derived import Derivative, Derived, Gradients
-from evt.api.inputs import Inputs, Leaf, facts
-from evt.api.launchable import Launchable, Match, needs_gradient
-from evt.api.memo import Memo
-from evt.api.stages import Trace
-from evt.api.write_back import write_back
 from evt.autodiff.differentiate import Term
-from evt.frontend.arguments.call import flatten_results
-from evt.frontend.arguments.tensors import Tensor
-from evt.ir.binding import check_guards
+from evt.call.executable import Executable
+from evt.call.inputs import Inputs, dtype_of, owners_of
+from evt.call.trace import Trace
+from evt.compiler.derivative import Derivative, Gradients
+from evt.compiler.stages import Traced
 from evt.ir.dims import Dim
-from evt.ir.errors import ArgumentError, ShapeError, TraceError
+from evt.ir.errors import ArgumentError, TraceError
 from evt.ir.spec import Parameter
-from evt.ir.target import Target
 from evt.ir.views import View
-from evt.runtime.frameworks.torch import TORCH_DTYPES
-from evt.torch.no_gradient import refuse_gradient
+from evt.torch import modes, op
+from evt.torch.launch import TORCH_DTYPES, execute
 
-Size = Callable[[Dim], Any]
-
-
-class Runtime(NamedTuple):
-    """What differs between an eager call and one that `torch.compile` traces."""
-
-    size: Size
-    launch: Callable[[Derived, Sequence[Any]], list[Any]]  # On a, b and the arguments.
+Size = Callable[[Dim], Any]  # Gives an integer, which under a tracer may be symbolic.
 
 
-class Autograd:
-    """Differentiates the calls of one epilogue or kernel."""
+class _Kernels:
+    """Those that train one executable."""
 
-    def __init__(self, owner: Launchable) -> None:
-        self._owner = owner
-        self._derivatives: Memo[tuple[Trace, Target, Hashable], Derivative] = Memo(256)
-        self._known: Memo[Hashable, tuple[Derivative, Match]] = Memo(4096)
+    def __init__(self, own: Executable, derivative: Derivative) -> None:
+        self.own, self.derivative = own, derivative
+        self._derived: dict[Traced, Executable] = {}
 
-    def call(self, inputs: Inputs, out: Any) -> Any:
-        derivative, match = self.prepare(inputs, out)
-        sizes = match.sizes
-
-        def launch_own() -> list[Any]:
-            return flatten_results(self._owner._run(inputs, None, match)[0])[0]
-
-        runtime = Runtime(lambda dim: dim.evaluate(sizes), lambda kernel, given: kernel(*given))
-        operands = [leaf.owner if isinstance(leaf, Tensor) else leaf for leaf in inputs.leaves]
-        launch = partial(record, derivative, runtime, launch_own, operands)
-        return match.trace.results.unflatten(launch_with_learned(match.trace, launch, None))
-
-    def prepare(self, inputs: Inputs, out: Any) -> tuple[Derivative, Match]:
-        """A call's derivative, and the trace that it is of. Raises if it has no gradient."""
-        _check_call(inputs, out)
-        positions = (None, None, *range(len(inputs.arguments)))
-        leaves = zip(positions, inputs.leaves, strict=True)
-        wanted = frozenset(position for position, leaf in leaves if needs_gradient([leaf]))
-
-        key = inputs.structure, facts(inputs.leaves), wanted
-        known = self._known.get(key)
-        if known is not None and self._owner._is_current(known[0].trace):
-            return known
-        match, target = self._match(inputs)
-        trace = match.trace
-        _check_function(trace)
-        derivative = self._derivatives.obtain(
-            (trace, target, wanted), lambda: Derivative(trace, target, wanted)
-        )
-        return self._known.remember(key, (derivative, match))
-
-    def _match(self, inputs: Inputs) -> tuple[Match, Target]:
-        """The trace and the target of a call without gradients, which need not be built."""
-        misfit: ShapeError | None = None
-        device: Any = getattr(inputs.a, "device", None)
-        for match in self._owner._matches(inputs):
-            out = [None] * len(match.graph.results)
-            lowered = self._owner._program(match, inputs, out, device).lowered
-            try:
-                check_guards(lowered.graph.guards, match.sizes)
-            except ShapeError as error:
-                misfit = error
-            else:
-                return match, lowered.target
-        assert misfit is not None
-        raise misfit
+    def launch(self, traced: Traced | None, values: Sequence[Any]) -> list[Any]:
+        """One of the derivative's graphs, or for None the executable itself."""
+        if traced and traced not in self._derived:
+            self._derived[traced] = Executable(traced)
+        executable = self._derived[traced] if traced else self.own
+        return (op.add_call if modes.is_traced() else execute)(executable, values)
 
 
-def record(
-    derivative: Derivative,
-    runtime: Runtime,
-    launch_own: Callable[[], list[Any]],
-    operands: Sequence[Any],
-) -> list[Any]:
-    """The results for a, b and the arguments. `launch_own` makes the call without gradients."""
+# By the device, and by the inputs that require grad.
+_known: WeakKeyDictionary[Trace, dict[Hashable, _Kernels]] = WeakKeyDictionary()
+
+
+def is_recorded(values: Sequence[Any]) -> bool:
+    return any(map(_is_differentiated, values))
+
+
+def record(trace: Trace, inputs: Inputs, out: Any, size: Size) -> list[Any]:
+    """The results of a call, with their gradient. Raises before any launch if there is none."""
+    _check(trace, inputs, out)
+    values, traced = owners_of(inputs.leaves), trace.executable.traced
+    wanted = frozenset(
+        None if j < 2 else j - 2 for j, x in enumerate(values) if _is_differentiated(x)
+    )
+    known, key = _known.setdefault(trace, {}), (inputs.device, wanted)
+    if key not in known:
+        derivative = Derivative(traced, traced.target(inputs.device), wanted)
+        known[key] = _Kernels(trace.executable, derivative)
+
     apply: Callable[..., Sequence[Any]] = _Call.apply
     # The backward pass needs the old values of what is about to be updated.
-    updated = {2 + update.argument for update in derivative.trace.updates}
-    kept = (x.clone() if j in updated and x is not None else x for j, x in enumerate(operands))
-    results = list(apply(derivative, runtime, launch_own, *kept))
-    write_back(derivative.trace, operands[2:], (), results)
+    updated = {2 + update.argument for update in trace.updates}
+    kept = (x.clone() if j in updated and x is not None else x for j, x in enumerate(values))
+    results = list(apply(known[key], size, *kept))
+    trace.write_back(values[2:], (), results)
     return results
 
 
-def launch_with_learned(trace: Trace, launch: Callable[[], list[Any]], out: Any) -> list[Any]:
-    """Launch so that a constant that requires grad does not silently go without."""
-    error = learned_error(trace)
-    if error is not None and out is not None:
-        raise error
-    results = launch()
-    if error is not None:
-        refuse_gradient(results, [tensor for tensor, _ in trace.watch.learned], error)
-    return results
+def _is_differentiated(x: Any) -> bool:
+    if not isinstance(x, torch.Tensor):
+        return False
+    is_recorded = x.requires_grad and torch.is_grad_enabled()
+    return is_recorded or forward_ad.unpack_dual(x).tangent is not None
 
 
-def learned_error(trace: Trace) -> TraceError | None:
-    """What to raise if autograd now expects a gradient for one of the trace's constants."""
-    lines = [line for tensor, line in trace.watch.learned if tensor.requires_grad]
-    if not (lines and torch.is_grad_enabled()):
-        return None
-    return TraceError(
-        f"this tensor requires grad, but was not passed to `{trace.name}`, so it is a constant "
-        "and gets no gradient; pass it as an argument, or use its `.detach()`",
-        lines[0],
-    )
-
-
-def _check_call(inputs: Inputs, out: Any) -> None:
-    for name, leaf in inputs.named():
-        if isinstance(leaf, Tensor) and forward_ad.unpack_dual(leaf.owner).tangent is not None:
+def _check(trace: Trace, inputs: Inputs, out: Any) -> None:
+    named: list[tuple[str, Any]] = list(inputs.named())
+    needy = [(name, x) for name, x in named if _is_differentiated(getattr(x, "owner", None))]
+    for name, leaf in needy:
+        if forward_ad.unpack_dual(leaf.owner).tangent is not None:
             raise ArgumentError(
                 f"`{name}` is a dual tensor, but evt has no forward-mode derivatives; "
                 "use reverse mode, or pass its primal"
             )
-    needy = [(name, leaf) for name, leaf in inputs.named() if needs_gradient([leaf])]
     for name, leaf in needy or [("out", None)]:
-        if obstacle := _obstacle(inputs, leaf, out):
-            raise ArgumentError(
-                f"`{name}` requires grad, but {obstacle}, call under `torch.no_grad()`, "
-                f"or pass `{name}.detach()`"
-            )
-
-
-def _obstacle(inputs: Inputs, leaf: Leaf, out: Any) -> str | None:
-    if out is not None:
-        return "a call with `out=` records no gradient; drop `out=`"
-    if inputs.offsets is not None:
-        return "a grouped product has no gradient; make one call for each group"
-    if isinstance(leaf, Tensor) and leaf.dtype.size == 1:
-        return f"a tensor of {leaf.dtype} has no gradient; pass it as bf16 or f16"
-    return None
-
-
-def _check_function(trace: Trace) -> None:
+        if out is not None:
+            obstacle = "a call with `out=` records no gradient; drop `out=`"
+        elif inputs.variants:
+            obstacle = "a grouped product has no gradient; make one call for each group"
+        elif dtype_of(leaf).size == 1:
+            obstacle = f"a tensor of {dtype_of(leaf)} has no gradient; pass it as bf16 or f16"
+        else:
+            continue
+        raise ArgumentError(
+            f"`{name}` requires grad, but {obstacle}, call under `torch.no_grad()`, "
+            f"or pass `{name}.detach()`"
+        )
     if trace.watch.switches_grad_mode:
         raise TraceError(
             f"`{trace.name}` changes PyTorch's grad mode, which a trace does not record; "
@@ -167,32 +106,26 @@ def _check_function(trace: Trace) -> None:
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(
-        ctx: Any,
-        derivative: Derivative,
-        runtime: Runtime,
-        launch_own: Callable[[], list[Any]],
-        *operands: Any,
-    ) -> tuple[Any, ...]:
-        a, b, *arguments = operands
+    def forward(ctx: Any, kernels: _Kernels, size: Size, *operands: Any) -> tuple[Any, ...]:
+        (a, b, *arguments), derivative = operands, kernels.derivative
         if derivative.saved:
             parameters = derivative.graph.arguments
-            full = (_in_full(*pair, a, runtime) for pair in zip(parameters, arguments, strict=True))
-            results = runtime.launch(derivative.forward, (a, b, *full))
+            full = (_in_full(*pair, a, size) for pair in zip(parameters, arguments, strict=True))
+            results = kernels.launch(derivative.forward, (a, b, *full))
         else:
-            results = launch_own()
+            results = kernels.launch(None, operands)
         count = len(derivative.graph.results)
         results, reductions = results[:count], results[count:]
 
         backward, _, multiplies = derivative.complete
-        needs_a, needs_b = ctx.needs_input_grad[3:5]
+        needs_a, needs_b = ctx.needs_input_grad[2:4]
         is_read = [multiplies or needs_b, multiplies or needs_a]
         is_read += (position in backward.arguments for position in range(len(arguments)))
         tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
         kept = (x if read else None for x, read in zip(tensors, is_read, strict=True))
         ctx.save_for_backward(*kept, *reductions)
         ctx.operands = [_Like.of(x) if isinstance(x, torch.Tensor) else x for x in operands]
-        ctx.derivative, ctx.runtime = derivative, runtime
+        ctx.kernels, ctx.size = kernels, size
         ctx.set_materialize_grads(False)
         constant = (x for position, x in enumerate(results) if position not in derivative.results)
         ctx.mark_non_differentiable(*constant)
@@ -200,11 +133,11 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        derivative: Derivative = ctx.derivative
+        kernels, size, derivative = ctx.kernels, ctx.size, ctx.kernels.derivative
         if torch.is_grad_enabled():
             raise ArgumentError(
-                f"`{derivative.trace.name}` has no second derivative, so its backward pass cannot "
-                "run with `create_graph=True`; write this layer in PyTorch for that"
+                f"`{kernels.own.traced.name}` has no second derivative, so its backward pass "
+                "cannot run with `create_graph=True`; write this layer in PyTorch for that"
             )
         likes, saved = ctx.operands, ctx.saved_tensors
         a, b, *arguments = (like if x is None else x for like, x in zip(likes, saved, strict=False))
@@ -214,18 +147,18 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         # In one layout, since each other one, as that of a `.sum()`, would be a new kernel.
         cotangents = tuple(x.contiguous() if j in given else None for j, x in enumerate(cotangents))
 
-        backward, runtime, parameters = gradients.backward, ctx.runtime, derivative.graph.arguments
+        backward, parameters = gradients.backward, derivative.graph.arguments
         read = (
-            *(_in_full(parameters[j], arguments[j], likes[0], runtime) for j in backward.arguments),
+            *(_in_full(parameters[j], arguments[j], likes[0], size) for j in backward.arguments),
             *(cotangents[j] for j in backward.cotangents),
             *(reductions[j] for j in backward.saved),
         )
-        results = _run_backward(gradients, runtime, a, b, read)
+        results = _run_backward(gradients, kernels, size, a, b, read)
 
         totals: dict[int | None, Any] = {}
         for term in backward.terms:
             value = (cotangents if term.is_cotangent else results)[term.position]
-            value = _finished(derivative, term, value, runtime.size)
+            value = _finished(derivative, term, value, size)
             totals[term.argument] = (
                 totals[term.argument] + value if term.argument in totals else value
             )
@@ -239,8 +172,8 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
             total = total.to(like.dtype)
             return _product(total, b.mT, like) if position == 0 else _product(a.mT, total, like)
 
-        needs = enumerate(zip(likes, ctx.needs_input_grad[3:], strict=True))
-        return None, None, None, *(gradient(j, like) if need else None for j, (like, need) in needs)
+        needs = enumerate(zip(likes, ctx.needs_input_grad[2:], strict=True))
+        return None, None, *(gradient(j, like) if need else None for j, (like, need) in needs)
 
 
 class _Like(NamedTuple):
@@ -260,7 +193,7 @@ class _Like(NamedTuple):
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
 
-def _in_full(parameter: Parameter, argument: Any, a: Any, runtime: Runtime) -> Any:
+def _in_full(parameter: Parameter, argument: Any, a: Any, size: Size) -> Any:
     """An argument as derived kernels take it: present, and with all its axes."""
     spec = parameter.spec
     if argument is None:
@@ -268,11 +201,11 @@ def _in_full(parameter: Parameter, argument: Any, a: Any, runtime: Runtime) -> A
         argument = torch.full((), spec.default, dtype=TORCH_DTYPES[spec.dtype], device=a.device)
     elif not spec.flexible:
         return argument
-    return argument.expand([runtime.size(dim) for dim in spec.shape])
+    return argument.expand([size(dim) for dim in spec.shape])
 
 
 def _run_backward(
-    gradients: Gradients, runtime: Runtime, a: Any, b: Any, read: Sequence[Any]
+    gradients: Gradients, kernels: _Kernels, size: Size, a: Any, b: Any, read: Sequence[Any]
 ) -> list[Any]:
     backward, kernel, multiplies = gradients
     if kernel is None:
@@ -285,7 +218,7 @@ def _run_backward(
         b = b.mT
     carried = [
         torch.zeros(
-            [runtime.size(dim) for dim in parameter.spec.shape],
+            [size(dim) for dim in parameter.spec.shape],
             dtype=TORCH_DTYPES[parameter.spec.dtype],
             device=a.device,
         )
@@ -293,7 +226,7 @@ def _run_backward(
     ]
     results = []
     for _ in range(backward.runs):
-        results = runtime.launch(kernel, (a, b, *read, *carried))
+        results = kernels.launch(kernel, (a, b, *read, *carried))
         carried = results[len(results) - len(carried) :]
     return results
 

@@ -5,28 +5,26 @@ that checks that another call differs only in addresses and numbers, and launche
 returns None for any other call.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+import optree
 import torch
-from torch.autograd import forward_ad
 
-from evt.api.inputs import Inputs
-from evt.api.launchable import Fresh
-from evt.api.stages import Trace
+from evt.call.inputs import Inputs, owners_of
+from evt.call.trace import Trace
 from evt.frontend.arguments.adapters import ADAPTERS
 from evt.frontend.arguments.call import Signature
-from evt.frontend.arguments.containers import CONTAINERS
-from evt.frontend.arguments.operands import GroupedWeights
-from evt.frontend.arguments.static import static_key
-from evt.frontend.arguments.structure import Fixed, Structure, Tree
+from evt.frontend.arguments.containers import CONTAINERS, METADATA, NAMESPACE
+from evt.frontend.arguments.static import Fixed, static_key
+from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import VECTOR_BYTES
-from evt.runtime.frameworks.torch import allocator, make_check, start
 from evt.runtime.launch import Launch
-from evt.runtime.zeros import Zeros
+from evt.torch.internals import is_plain, make_check
+from evt.torch.launch import allocator, start
 
 # a, b, the positional arguments, the keywords, and `out`.
 TorchCall = tuple[Any, Any, Sequence[Any], Mapping[str, Any], Any]
@@ -38,26 +36,17 @@ class _NoShortcutError(Exception):
 
 
 def make_shortcut(
-    signature: Signature,
-    call: TorchCall,
-    inputs: Inputs,
-    launch: Launch,
-    trace: Trace,
-    is_current: Callable[[], bool],
+    signature: Signature, call: TorchCall, inputs: Inputs, launch: Launch, trace: Trace
 ) -> Shortcut | None:
     """For calls like `call`, which gave `inputs` and has just run `launch`."""
     a, b, args, kwargs, out = call
-    # Inside a dual level any tensor may have a tangent, and a dispatch mode may be a tracer.
-    if forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack():
+    if not is_plain() or (trace.learned and torch.is_grad_enabled()):
         return None
-    if trace.watch.learned and torch.is_grad_enabled():
-        return None
-    writer = _Writer(signature.bind(args, kwargs).structure.fixed_paths)
+    writer = _Writer(signature.bind(args, kwargs)[1].constants)
     try:
         # First, since calls of the same sizes often differ in nothing else.
-        writer.visit_out(out)
-        writer.require(f"{writer.name(forward_ad)}._current_level < 0")
-        writer.require(f"not {writer.name(torch._C._len_torch_dispatch_stack)}()")
+        writer.visit("out", out, "out")
+        writer.require(f"{writer.name(is_plain)}()")
         if torch.is_autocast_enabled(a.device.type):  # The tensors' check shows whether it is.
             dtype = partial(torch.get_autocast_dtype, a.device.type)
             writer.require(f"{writer.name(dtype)}() is {writer.name(dtype())}")
@@ -71,9 +60,9 @@ def make_shortcut(
         for variable, value, path in zip(variables, (*args, *kwargs.values()), paths, strict=True):
             writer.visit(variable, value, path)
         writer.check_tensors()
-        if trace.watch.learned:
+        if trace.learned:
             writer.require(f"not {writer.name(torch.is_grad_enabled)}()")
-        writer.require(f"{writer.name(is_current)}()")
+        writer.require(f"{writer.name(trace.is_current)}()")
         writer.launch(inputs, launch, trace.results)
     except _NoShortcutError:
         return None
@@ -83,7 +72,7 @@ def make_shortcut(
 class _Writer:
     """The source holds no text of the user's: every object comes in by a name such as `c0`."""
 
-    def __init__(self, fixed_paths: Sequence[str]) -> None:
+    def __init__(self, fixed_paths: Collection[str]) -> None:
         self._fixed_paths = fixed_paths
         self._lines: list[str] = []
         self._objects: list[object] = []
@@ -105,13 +94,6 @@ class _Writer:
             self._lines.append(f"{', '.join(variables)}, = {expression}")
         return variables
 
-    def visit_out(self, out: Any) -> None:
-        if isinstance(out, Fresh):
-            self.require(f"type(out) is {self.name(Fresh)} and out[1] == {self.name(out.results)}")
-            self._lines.append("out = out[0]")
-            out = out.out
-        self.visit("out", out, "out")
-
     def visit(self, variable: str, value: Any, path: str) -> None:
         """Require `variable` to be like `value`, which is at `path` in the call."""
         kind = type(value)
@@ -132,34 +114,30 @@ class _Writer:
                 self.require((fits if -(2**31) <= value < 2**31 else wide).format(variable))
         elif ADAPTERS[kind] and kind not in (bool, int, float):
             raise _NoShortcutError  # An adapter runs once for each call, and a shortcut may fail.
-        elif path not in self._fixed_paths and (kind is GroupedWeights or CONTAINERS[kind]):
+        elif path not in self._fixed_paths and CONTAINERS[kind]:
             self._visit_container(variable, value, path)
         else:
             self._require_constant(variable, value)
 
     def _visit_container(self, variable: str, value: Any, path: str) -> None:
         kind, container = type(value), CONTAINERS[type(value)]
-        cls = self.name(kind)
+        # The class may be registered later.
+        cls, adapters, containers, own = map(self.name, (kind, ADAPTERS, CONTAINERS, container))
         self.require(f"type({variable}) is {cls}")
-        if container is None:
-            children, paths = value, [f"{path}.{field}" for field in GroupedWeights._fields]
+        self.require(f"not {adapters}[{cls}] and {containers}[{cls}] is {own}")
+        children, metadata, paths = _open(value, path)
+        assert container is not None
+        is_plain_record = container.is_record and hasattr(value, "__dict__")
+        if kind is list or (isinstance(value, tuple) and not container.open):
+            self.require(f"len({variable}) == {len(value)}")
+        elif kind is dict or (is_plain_record and tuple(vars(value)) == metadata[0]):
+            (table,) = [variable] if kind is dict else self.unpack(f"{variable}.__dict__,", 1)
+            self._require_keys(f"tuple({table})", tuple(value if kind is dict else vars(value)))
+            variable = f"{table}.values()"
         else:
-            # The class may be registered later.
-            adapters, containers, own = map(self.name, (ADAPTERS, CONTAINERS, container))
-            self.require(f"not {adapters}[{cls}] and {containers}[{cls}] is {own}")
-            children, keys, metadata = container.open(value)
-            paths = [container.path(path, key) for key in keys]
-            if kind in (tuple, list) or children is value:
-                self.require(f"len({variable}) == {len(value)}")
-            elif kind is dict:
-                self._require_keys(f"tuple({variable})", keys)
-                variable = f"{variable}.values()"
-            else:
-                variable, names, extra = self.unpack(f"{own}.open({variable})", 3)
-                self._require_keys(names, keys)
-                self._require_constant(extra, metadata, may_copy=True)
-        variables = self.unpack(variable, len(paths))
-        for triple in zip(variables, children, paths, strict=True):
+            variable, extra, _ = self.unpack(f"{self.name(_open)}({variable}, None)", 3)
+            self._require_constant(extra, metadata, may_copy=True)
+        for triple in zip(self.unpack(variable, len(paths)), children, paths, strict=True):
             self.visit(*triple)
 
     def _require_keys(self, expression: str, keys: Sequence[Any]) -> None:
@@ -188,16 +166,13 @@ class _Writer:
             self.require(aligned if address else f"not {at}")
 
     def launch(self, inputs: Inputs, launch: Launch, structure: Structure) -> None:
-        of_b = ("<b>",) if inputs.offsets is None else ("<b>.weights", "<b>.offsets")
-        paths = "<a>", *of_b, *inputs.structure.paths
-        operands = [self._operand(*pair) for pair in zip(paths, inputs.leaves, strict=True)]
+        operands = [self._address(tensor) for tensor in owners_of(inputs.operands.values())]
+        operands += map(self._operand, inputs.structure.paths, inputs.arguments)
         results = []
         for index, result in enumerate(launch.results):
             if result.is_given:
                 variable, tensor = self._found.get(result.name, ("", None))
                 operands.append(self._address(tensor))
-                if result.zeros is Zeros.ALL:
-                    self._lines.append(f"{variable}.zero_()")
             else:
                 variable, device = f"r{index}", self._found["<a>"][1].device
                 self._lines.append(f"{variable} = {self.name(allocator(result, device))}()")
@@ -205,8 +180,9 @@ class _Writer:
             results.append(variable)
         listed = f"({', '.join(operands)},), a, ({', '.join(results)},)"
         self._lines.append(f"{self.name(start)}({self.name(launch)}, {listed})")
-        returned = self._build(structure.tree, results) if launch.allocates else "out"
-        self._lines.append(f"return {returned}")
+        whole = f"{self.name(structure.unflatten)}(({', '.join(results)},))"
+        returned = results[0] if structure.treespec.is_leaf() else whole
+        self._lines.append(f"return {returned if launch.allocates else 'out'}")
 
     def _operand(self, path: str, leaf: object) -> str:
         if leaf is None:
@@ -223,18 +199,18 @@ class _Writer:
             raise _NoShortcutError
         return f"{self._tensors[id(tensor)][0]}_at"
 
-    def _build(self, tree: Tree, leaves: Sequence[str]) -> str:
-        """`Structure.unflatten`, spelled out."""
-        if isinstance(tree, int):
-            return leaves[tree]
-        if isinstance(tree, Fixed):
-            return self.name(tree.value)
-        children = ", ".join(self._build(child, leaves) for child in tree.children)
-        close, keys, extra = map(self.name, (tree.container.close, tree.keys, tree.metadata.value))
-        return f"{close}([{children}], {keys}, {extra})"
-
     def finish(self) -> Shortcut:
         return _compile(len(self._objects), "\n  ".join(self._lines))(*self._objects)
+
+
+def _open(value: Any, path: str | None) -> tuple[list[Any], Any, list[str]]:
+    """A container's children, all else that it holds, and with a `path`, those of the children."""
+    level: Any = optree.tree_flatten_one_level(value, none_is_leaf=True, namespace=NAMESPACE)
+    values = [x.value if type(x) is Fixed else x for x in level.children]
+    extra = values.pop() if level.entries[-1:] == (METADATA,) else None
+    entries = level.entries[: len(values)] if path else ()
+    paths = [level.path_entry_type(x, level.type, level.kind).codify(path) for x in entries]
+    return values, [level.metadata, extra, len(values)], paths
 
 
 @lru_cache(maxsize=256)

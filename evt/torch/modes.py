@@ -4,29 +4,23 @@ from typing import Any
 
 import torch
 
-from evt.api.inputs import Inputs
+from evt.call.inputs import Inputs
 from evt.frontend.arguments.operands import GroupedWeights
 from evt.frontend.arguments.tensors import Tensor
 from evt.frontend.trace.source_lines import find_location
 from evt.ir.errors import ArgumentError
+from evt.torch import internals
 
 _AUTOCAST_TYPES = torch.float32, torch.float16, torch.bfloat16
-_KEYS = torch._C._TorchDispatchModeKey
-
-
-def is_recorded() -> bool:
-    """Whether `make_fx` or the like records a graph, which would not notice a plain launch."""
-    is_recorded_early = torch._ops._get_dispatch_mode_pre_dispatch(_KEYS.PROXY) is not None
-    return is_recorded_early or torch._C._get_dispatch_mode(_KEYS.PROXY) is not None
 
 
 def is_traced() -> bool:
-    """Whether a call has to be one of PyTorch's ops, rather than a launch."""
-    if torch._C._is_tracing():
+    """Whether a call has to be one of PyTorch's ops, since a launch would go unnoticed."""
+    if torch.jit.is_tracing():
         raise ArgumentError(
             "`torch.jit.trace` cannot record an evt call; use `torch.compile`", find_location()
         )
-    return is_recorded() or torch._C._get_dispatch_mode(_KEYS.FAKE) is not None
+    return internals.is_traced()
 
 
 def autocast(operand: Any) -> Any:
@@ -40,7 +34,7 @@ def autocast(operand: Any) -> Any:
 
 def check_autocast(inputs: Inputs) -> None:
     """An operand that comes through an adapter was out of `autocast`'s reach."""
-    for name, leaf in (("a", inputs.a), ("b", inputs.b)):
+    for name, leaf in inputs.operands.items():
         if isinstance(leaf, Tensor) and (dtype := _autocast_type(leaf.owner)):
             raise ArgumentError(
                 f"autocast would turn `{name}` into {dtype}, but it comes through an adapter; "

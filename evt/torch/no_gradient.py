@@ -6,7 +6,20 @@ from typing import Any
 
 import torch
 
-from evt.ir.errors import Error
+from evt.call.trace import Trace
+from evt.ir.errors import Error, TraceError
+
+
+def learned_error(trace: Trace) -> TraceError | None:
+    """What to raise if autograd now expects a gradient for one of the trace's constants."""
+    lines = [line for tensor, line in trace.learned if tensor.requires_grad]
+    if not (lines and torch.is_grad_enabled()):
+        return None
+    return TraceError(
+        f"this tensor requires grad, but was not passed to `{trace.name}`, so it is a constant "
+        "and gets no gradient; pass it as an argument, or use its `.detach()`",
+        lines[0],
+    )
 
 
 def refuse_gradient(results: Sequence[Any], sources: Sequence[Any], error: Error) -> None:

@@ -7,6 +7,7 @@ interprets nothing: adapters and `Constexpr` apply later, to the objects that it
 import dataclasses
 from collections.abc import Iterator
 from enum import Enum
+from types import MemberDescriptorType
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ def take_apart(value: Any, outline: list[Any], leaves: list[Any]) -> None:
         outline += ["dtype", value.name]  # Dynamo would copy it, and types go by identity.
     elif isinstance(value, (Enum, torch.dtype, str)) or value is None:
         outline += ["constant", value]
-    elif isinstance(value, (torch.Tensor, bool, int, float)):
+    elif isinstance(value, (torch.Tensor, bool, int, float, torch.SymInt, torch.SymFloat)):
         outline.append("leaf")
         leaves.append(value)
     elif isinstance(value, (tuple, list)):
@@ -36,7 +37,8 @@ def take_apart(value: Any, outline: list[Any], leaves: list[Any]) -> None:
         outline += ["record", type(value), names]
         children = [getattr(value, name) for name in names]
     elif not callable(value) and _is_known(type(value)):
-        names = tuple(vars(value))
+        names = tuple(name for name in _slots(type(value)) if hasattr(value, name))
+        names += tuple(vars(value)) if hasattr(value, "__dict__") else ()
         outline += ["record", type(value), names]
         children = [getattr(value, name) for name in names]
     else:
@@ -70,7 +72,15 @@ def put_together(outline: Iterator[Any], leaves: Iterator[Any]) -> Any:
 
 def _is_known(cls: type) -> bool:
     """Whether its instances may hold tensors. Those of other classes go by identity."""
-    return cls.__dictoffset__ != 0 and bool(ADAPTERS[cls] or CONTAINERS[cls])
+    return bool((cls.__dictoffset__ or _slots(cls)) and (ADAPTERS[cls] or CONTAINERS[cls]))
+
+
+def _slots(cls: type) -> tuple[str, ...]:
+    members = (
+        item for base in cls.__mro__ if "__slots__" in vars(base) for item in vars(base).items()
+    )
+    return tuple(name for name, member in members if isinstance(member, MemberDescriptorType))
 
 
 torch.compiler.assume_constant_result(_is_known)
+torch.compiler.assume_constant_result(_slots)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from evt.api.stages import Lowered, Program
 from evt.backend.config import Config
 from evt.backend.emit.render import render
 from evt.backend.plan.heuristics import rank
 from evt.build.parallel import build_each
+from evt.compiler.stages import Compiled, Lowered
 from evt.ir.errors import LaunchError, TargetError
 from evt.runtime.frameworks import Input
 from evt.runtime.launch import Launch
@@ -47,13 +47,13 @@ def size_class(sizes: Mapping[str, int]) -> str:
 
 
 def tuned(
-    default: Program,
+    default: Compiled,
     sizes: Mapping[str, int],
     inputs: Sequence[Input],
     device: int,
-    make_launch: Callable[[Program], Launch],
-) -> Program:
-    """The fastest program for calls of this one's size class."""
+    make_launch: Callable[[Compiled], Launch],
+) -> Compiled:
+    """The fastest kernel for calls of this one's size class."""
     lowered = default.lowered
     configs = candidates(lowered, sizes)
     if len(configs) == 1 or 0 in (sizes["l"], sizes["m"], sizes["n"]):
@@ -69,7 +69,7 @@ def tuned(
                 winner = min(times, key=times.__getitem__)
                 write_record(path, _record(card, size, winner, times))
             winners[key] = winner
-    return lowered.program_with(winners[key])
+    return lowered.compile(winners[key])
 
 
 def _measure(
@@ -78,17 +78,17 @@ def _measure(
     size: str,
     inputs: Sequence[Input],
     device: int,
-    make_launch: Callable[[Program], Launch],
+    make_launch: Callable[[Compiled], Launch],
 ) -> dict[Config, float]:
-    name = lowered.trace.name
+    name = lowered.traced.name
     if obstacle := find_obstacle(inputs, device):
         raise LaunchError(
             f"`{name}` has not been tuned for {size}, and cannot be {obstacle}; first make one "
             "ordinary call with arrays like these, or leave the option `tune` out"
         )
-    programs = list(map(lowered.program_with, configs))
-    build_each(lambda program: program.launcher(device), programs, f"tuning {name} for {size}")
-    launches = list(map(make_launch, programs))
+    kernels = list(map(lowered.compile, configs))
+    build_each(lambda kernel: kernel.launcher(device), kernels, f"tuning {name} for {size}")
+    launches = list(map(make_launch, kernels))
     with open_trial(launches, inputs) as trial:
         _check_agreement(name, trial, dict(zip(configs, launches, strict=True)))
         return dict(zip(configs, trial.microseconds(), strict=True))
@@ -111,9 +111,9 @@ def _check_agreement(name: str, trial: Trial, launches: Mapping[Config, Launch])
 
 def _record_path(lowered: Lowered, card: str, size: str) -> Path:
     """The source of a kernel for no sizes in particular says what is computed, on what layouts."""
-    sources = render(replace(lowered.program(None).plan, python_source=""))
+    sources = render(replace(lowered.best(None).plan, python_source=""))
     code = [sources.source, sources.header, *(text for _, text in sorted(sources.includes.items()))]
-    return record_path(sources.name, [*code, repr(lowered.trace.options.config), card, size])
+    return record_path(sources.name, [*code, repr(lowered.overrides), card, size])
 
 
 def _record(card: str, size: str, winner: Config, times: Mapping[Config, float]) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from evt.api.stages import Lowered, Program
 from evt.backend.config import Config
+from evt.compiler.stages import Compiled, Lowered
 
 
 class Equals(NamedTuple):
@@ -14,22 +14,22 @@ class Equals(NamedTuple):
     lowered: Lowered
     configs: tuple[Config, ...]
 
-    def programs(self) -> Iterator[Program]:
-        return map(self.lowered.program_with, self.configs)
+    def kernels(self) -> Iterator[Compiled]:
+        return map(self.lowered.compile, self.configs)
 
-    def prefer_built(self, device: int | None) -> Program:
-        best = next(self.programs())
+    def prefer_built(self, device: int | None) -> Compiled:
+        best = next(self.kernels())
         if len(self.configs) == 1:
             return best
-        return next((program for program in self.programs() if program.is_built(device)), best)
+        return next((kernel for kernel in self.kernels() if kernel.is_built(device)), best)
 
 
-def cover(calls: Iterable[Equals], device: int | None) -> dict[Equals, Program]:
-    """Few programs for all the calls. Once they are built, each call prefers the one given here."""
-    options = {call: list(call.programs()) for call in calls}
-    taken = {x for programs in options.values() for x in programs if x.is_built(device)}
-    taken |= {programs[0] for programs in options.values() if len(programs) == 1}
-    while unserved := [programs for programs in options.values() if taken.isdisjoint(programs)]:
-        ((most_wanted, _),) = Counter(x for programs in unserved for x in programs).most_common(1)
+def cover(calls: Iterable[Equals], device: int | None) -> dict[Equals, Compiled]:
+    """Few kernels for all the calls. Once they are built, each call prefers the one given here."""
+    options = {call: list(call.kernels()) for call in calls}
+    taken = {x for kernels in options.values() for x in kernels if x.is_built(device)}
+    taken |= {kernels[0] for kernels in options.values() if len(kernels) == 1}
+    while unserved := [kernels for kernels in options.values() if taken.isdisjoint(kernels)]:
+        ((most_wanted, _),) = Counter(x for kernels in unserved for x in kernels).most_common(1)
         taken.add(most_wanted)
-    return {call: next(x for x in programs if x in taken) for call, programs in options.items()}
+    return {call: next(x for x in kernels if x in taken) for call, kernels in options.items()}

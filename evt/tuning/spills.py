@@ -4,56 +4,56 @@ import warnings
 from collections.abc import Mapping, Sequence
 from weakref import WeakSet
 
-from evt.api.stages import Program
 from evt.backend.config import Config
 from evt.build.nvcc_log import TRIVIAL_SPILL_BYTES
+from evt.compiler.stages import Compiled
 from evt.ir.errors import BuildError
 
 # The first choice, and those that may take its place.
 MAX_TRIED = 3
 
-_reported: WeakSet[Program] = WeakSet()
+_reported: WeakSet[Compiled] = WeakSet()
 
 
-def replace_if_spilling(program: Program, sizes: Mapping[str, int], device: int) -> Program:
-    if program.spill_bytes(device) <= TRIVIAL_SPILL_BYTES:
-        return program
-    return least_spilling(program, next_choices(program.lowered.rank(sizes), program), device)
+def replace_if_spilling(kernel: Compiled, sizes: Mapping[str, int], device: int) -> Compiled:
+    if kernel.spill_bytes(device) <= TRIVIAL_SPILL_BYTES:
+        return kernel
+    return least_spilling(kernel, next_choices(kernel.lowered.rank(sizes), kernel), device)
 
 
-def next_choices(ranked: Sequence[Config], program: Program) -> tuple[Config, ...]:
+def next_choices(ranked: Sequence[Config], kernel: Compiled) -> tuple[Config, ...]:
     """Those that may take its place."""
-    return tuple(x for x in ranked[:MAX_TRIED] if x != program.plan.config)[: MAX_TRIED - 1]
+    return tuple(x for x in ranked[:MAX_TRIED] if x != kernel.plan.config)[: MAX_TRIED - 1]
 
 
-def least_spilling(first: Program, others: Sequence[Config], device: int | None) -> Program:
+def least_spilling(first: Compiled, others: Sequence[Config], device: int | None) -> Compiled:
     """Builds `others` one by one, until one spills next to nothing."""
     best = first
     for config in others:
         if best.spill_bytes(device) <= TRIVIAL_SPILL_BYTES:
             break
-        other = first.lowered.program_with(config)
+        other = first.lowered.compile(config)
         try:
-            best = min(best, other, key=lambda program: program.spill_bytes(device))
+            best = min(best, other, key=lambda kernel: kernel.spill_bytes(device))
         except BuildError:  # As where the first came from a cache, and there is no nvcc.
             break
     report_spill(first, first.spill_bytes(device), None if best is first else best)
     return best
 
 
-def report_spill(program: Program, spill_bytes: int, replacement: Program | None = None) -> None:
-    """Warns once for each program."""
-    if spill_bytes <= TRIVIAL_SPILL_BYTES or program in _reported:
+def report_spill(kernel: Compiled, spill_bytes: int, replacement: Compiled | None = None) -> None:
+    """Warns once for each kernel."""
+    if spill_bytes <= TRIVIAL_SPILL_BYTES or kernel in _reported:
         return
-    _reported.add(program)
+    _reported.add(kernel)
     outcome = (
         "which slows it; a smaller tile, or an epilogue that holds fewer values at once, may fit"
         if replacement is None
         else f"so evt takes {replacement.plan.config} in its place"
     )
     warnings.warn(
-        f"`{program.lowered.trace.name}` spills {spill_bytes} bytes of each thread's registers "
-        f"with {program.plan.config}, {outcome}",
+        f"`{kernel.name}` spills {spill_bytes} bytes of each thread's registers "
+        f"with {kernel.plan.config}, {outcome}",
         RuntimeWarning,
         stacklevel=1,
     )

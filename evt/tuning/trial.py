@@ -8,7 +8,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver as cuda
 
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.dtypes import Array
@@ -39,7 +38,7 @@ def find_obstacle(inputs: Sequence[Input], device: int) -> str | None:
     if tensors[0].framework == "torch":
         import torch
 
-        stream = torch._C._cuda_getCurrentRawStream(device)
+        stream = torch.cuda.current_stream(device).cuda_stream
     elif tensors[0].framework == "cupy":
         import cupy
 
@@ -48,7 +47,7 @@ def find_obstacle(inputs: Sequence[Input], device: int) -> str | None:
         return None
     with driver.on_device(device):
         status = driver.call("cuStreamIsCapturing", stream)
-    is_free = status == cuda.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+    is_free = status == driver.constant("CUstreamCaptureStatus", "CU_STREAM_CAPTURE_STATUS_NONE")
     return None if is_free else "while a CUDA graph is captured"
 
 
@@ -71,7 +70,7 @@ class Trial:
         self, launches: Sequence[Launch], inputs: Sequence[Input], cleanup: ExitStack
     ) -> None:
         self._launches, self._cleanup = launches, cleanup
-        flags = cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        flags = driver.constant("CUstream_flags", "CU_STREAM_NON_BLOCKING").value
         self._stream = int(self._create("cuStreamCreate", "cuStreamDestroy", flags))
         self._workspace = self._allocate(max(launch.workspace_size for launch in launches))
         layouts = [result.layout for result in launches[0].results]
@@ -122,7 +121,7 @@ class Trial:
     def _capture(self, launch: Launch, weights: Sequence[int]) -> Any:
         """A graph with a launch for each address of `b`. It has no gaps for the host's work."""
         operands = self._operands.copy()
-        mode = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = driver.constant("CUstreamCaptureMode", "CU_STREAM_CAPTURE_MODE_RELAXED")
         driver.call("cuStreamBeginCapture", self._stream, mode)
         try:
             for address in weights:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from evt.api import stages
 from evt.build.nvcc_log import Usage
+from evt.compiler import stages
 from evt.frontend.arguments import frameworks
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import extents
@@ -121,4 +121,5 @@ def install(monkeypatch):
     monkeypatch.setattr(driver, "cuda_release", lambda: device.cuda_release)
     monkeypatch.setattr(driver, "is_current", lambda _: True)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: STREAM, raising=False)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=STREAM))
     return device

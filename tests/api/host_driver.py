@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from itertools import count
 
 import numpy as np
+from cuda.bindings.driver import CUstreamCaptureStatus
 
 from evt.runtime import driver
 from evt.tuning import trial
@@ -31,7 +32,7 @@ class Driver:
             case "cuDeviceGetAttribute", _, _:
                 return 1 << 20
             case "cuStreamIsCapturing", _:
-                return trial.cuda.CUstreamCaptureStatus(int(self.is_capturing))
+                return CUstreamCaptureStatus(int(self.is_capturing))
             case "cuMemAlloc", size:
                 memory = np.full(size + 256, 0xFF, np.uint8)
                 return self._create(memory, -(-memory.ctypes.data // 256) * 256)

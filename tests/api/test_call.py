@@ -196,7 +196,7 @@ def twice(call):
     """The result of the second call, which must not take the general way."""
     call()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("evt.api.launchable.Launchable._run", None)
+        patch.setattr("evt.torch.eager.call", None)
         return call()
 
 
@@ -246,7 +246,7 @@ def test_offsets_that_are_not_contiguous_are_refused_even_after_a_call_with_othe
     fused, a, b = evt.epilogue(lambda acc: acc + 1), whole(6, 8), whole(2, 16, 8).mT
     ends = torch.tensor([1, 3, 6, 6], dtype=torch.int32)
     twice(partial(fused, a, evt.grouped(b, ends[1:3])))
-    with pytest.raises(evt.Error, match="`offsets` must be contiguous"):
+    with pytest.raises(evt.Error, match=r"`offsets` has .* must be contiguous"):
         fused(a, evt.grouped(b, ends[::2]))
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import evt
-from evt.api import stages
 from evt.backend.resources import library_dir
 from evt.build.library import build_library
+from evt.compiler import stages
 from evt.runtime.launcher import Launcher
 from tests.api.host_device import HostLauncher
 

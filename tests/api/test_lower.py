@@ -30,7 +30,7 @@ def linear(acc, bias, alpha=2.0):
 
 
 def test_importing_evt_imports_no_framework():
-    heavy = "torch", "jax", "cupy", "cuda", "networkx", "jinja2", "optree"
+    heavy = "torch", "jax", "cupy", "cuda", "networkx", "jinja2"
     script = f"import sys, evt; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evt
-from evt.api.kernel import program_of
+from evt.api.kernel import compiled_of
 from evt.runtime.zeros import Zeros
 
 torch = pytest.importorskip("torch")
@@ -56,7 +56,7 @@ def test_rows_of_no_group_are_zero_in_a_new_result_and_kept_in_out(name):
     plain = in_torch[0] if in_torch else view
     fused = evt.epilogue(lambda acc, order: view(acc + 1, order))
     kernel = fused.lower(*operands((1, 4)), ORDER)
-    assert program_of(kernel).lowered.zeros == (zeros,)
+    assert compiled_of(kernel).lowered.zeros == (zeros,)
     for ends in (1, 4), (0, 7), (0, 0), (3, M), (3, M + 5), ():
         for call in fused, fused, fused.reference, kernel.reference:
             new = np.asarray(call(*operands(ends), ORDER))
@@ -69,7 +69,7 @@ def test_rows_of_no_group_are_zero_in_a_new_result_and_kept_in_out(name):
 def test_a_result_that_no_row_writes_is_whole():
     fused = evt.epilogue(lambda acc, bias: (acc + bias, bias * 2))
     arguments = *operands((0, 0)), torch.ones(N)
-    assert program_of(fused.lower(*arguments)).lowered.zeros == (Zeros.TAIL, Zeros.NONE)
+    assert compiled_of(fused.lower(*arguments)).lowered.zeros == (Zeros.TAIL, Zeros.NONE)
     assert fused(*arguments)[1].tolist() == fused.reference(*arguments)[1].tolist() == [2] * N
 
 

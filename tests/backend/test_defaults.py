@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import evt
-from evt.api.kernel import plan_of, program_of
+from evt.api.kernel import compiled_of, plan_of
 from evt.backend.emit.bundle import bundle_dispatch
 
 A, B = evt.spec("bf16[m,k]"), evt.spec("bf16[n,k].T")
@@ -75,4 +75,4 @@ def test_each_kernel_has_its_own_numbers_but_they_share_a_build():
     first, second = (fused.lower(A, B, alpha) for alpha in (2.0, 3.0))
     assert "args.alpha = 2.0f;" in first.header
     assert "args.alpha = 3.0f;" in second.header
-    assert program_of(first).sources == program_of(lower("sm90", alpha=4.0)).sources
+    assert compiled_of(first).sources == compiled_of(lower("sm90", alpha=4.0)).sources

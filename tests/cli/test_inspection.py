@@ -8,7 +8,7 @@ import evt
 from evt.backend.emit.draw import find_graphviz
 from evt.build import cache
 from evt.ir.errors import LaunchError
-from evt.passes.pipeline import default_passes
+from evt.passes.pipeline import PASSES
 from evt.runtime import driver
 from tests.cli.words import BIASED, OPERANDS, A, B, function
 
@@ -20,7 +20,7 @@ def test_explain(run):
     assert run("explain", *BIASED).stdout == expected
     text = run("explain", *BIASED, "--passes").stdout
     assert text.endswith(expected)
-    assert all(f"After {step.name}" in text for step in default_passes())
+    assert all(f"After {step.name}" in text for step in PASSES)
 
 
 def test_explain_shows_the_passes_before_a_refusal(run):

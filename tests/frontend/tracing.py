@@ -7,12 +7,13 @@ import pytest
 
 from evt.frontend.arguments.specs import spec
 from evt.frontend.trace.symbols import Operand
-from evt.frontend.trace.tracer import trace
+from evt.frontend.tracer import trace
 from evt.ir.binding import bind_sizes
 from evt.ir.dims import as_shape
 from evt.ir.dtypes import as_dtype, f32
 from evt.ir.errors import Error
 from evt.ir.evaluate import evaluate
+from evt.ir.graph import Form
 from evt.ir.spec import Parameter, Spec
 from evt.ir.verify import verify
 
@@ -51,7 +52,7 @@ def traced(function, *arguments, a=A, b=B, **options):
         list(map(_operand, names, arguments)),
         **options,
     )
-    verify(graph)
+    verify(graph, Form.TENSOR)
     return graph
 
 

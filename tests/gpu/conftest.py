@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 import evt
-from evt.api.kernel import program_of
+from evt.api.kernel import compiled_of
 from evt.build.library import build
 
 
@@ -27,7 +27,7 @@ def built_kernels(request):
     def build_one(case, target):
         # A failure shows in the case's own test.
         with suppress(evt.Error):
-            program = program_of(case.kernel(target))
+            program = compiled_of(case.kernel(target))
             build(program.sources, program.architecture(device=0))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

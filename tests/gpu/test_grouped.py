@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import evt
-from evt.api.launchable import Fresh
 from tests.cases import on_targets
 from tests.cases.case import Case
 from tests.gpu.device import Guarded, to_device, to_host
@@ -127,18 +126,20 @@ def check(results, inputs, label, before=(0, 0, 0)):
 
 @on_targets(KERNELS)
 def test_any_offsets_give_the_right_rows_and_touch_no_others(case, target):
-    kernel, stored = case.kernel(target), case.out[2].dtype.numpy
+    from evt.torch.launch import execute
+
+    executable, stored = case.kernel(target)._function.trace.executable, case.out[2].dtype.numpy
     for m, n, k in SIZES:
         likes = np.empty((m, n), stored), np.empty(m, np.float32), np.empty((n, m), stored)
         for name, offsets in awkward_offsets(m).items():
             inputs = make_inputs(case, m, n, k, offsets)
             tensors = on_device(case, inputs)
-            # `Fresh` has results that are poisoned and guarded pass for ones that evt allocates.
+            # `fresh` has results that are poisoned and guarded pass for ones that evt allocates.
             for is_new in False, True:
                 guarded = [Guarded(like, None, is_zeroed=False) for like in likes]
                 out = tuple(x.tensor for x in guarded)
                 before = (0, 0, 0) if is_new else list(map(np.copy, map(to_host, out, likes)))
-                case.call(kernel, tensors, out=Fresh(out, frozenset(range(3))) if is_new else out)
+                execute(executable, list(tensors.values()), out, frozenset(range(3 * is_new)))
                 label = f"{name} at {m, n, k}, {'new' if is_new else 'given'}"
                 check(list(map(to_host, out, likes)), inputs, label, before)
                 for each in guarded:

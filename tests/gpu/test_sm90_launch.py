@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 import evt
-from evt.api import stages
-from evt.api.kernel import program_of
+from evt.api.kernel import compiled_of
 from evt.build.library import build
+from evt.compiler import stages
 from tests.passes.lowering import lower
 
 pytestmark = pytest.mark.gpu
@@ -33,12 +33,12 @@ def assert_still_works():
 
 
 def build_for_plain_sm90():
-    return build(program_of(make_kernel()).sources, "90")
+    return build(compiled_of(make_kernel()).sources, "90")
 
 
 def build_without_checks():
     """The launcher's own checks would stop every tensor that TMA refuses."""
-    sources = program_of(make_kernel()).sources
+    sources = compiled_of(make_kernel()).sources
     unchecked = sources.source.replace("EVT_TRY(kernel::check(*args));", "")
     assert unchecked != sources.source
     return build(replace(sources, source=unchecked), "90a")

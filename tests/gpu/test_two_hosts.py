@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from evt.api import stages
-from evt.api.kernel import plan_of, program_of
+from evt.api.kernel import compiled_of, plan_of
 from evt.backend.emit.bundle import bundle_types
 from evt.build.library import build
+from evt.compiler import stages
 from tests.cases import CASES
 from tests.gpu.device import check_on_device
 
@@ -23,7 +23,7 @@ HOSTED = replace(
 def build_under_cutlass(kernel):
     source = Path(__file__).with_name("collective_host.cu").read_text(encoding="utf-8")
     files = bundle_types(plan_of(kernel)).files
-    return build(replace(program_of(kernel).sources, source=source, includes=files), "90a")
+    return build(replace(compiled_of(kernel).sources, source=source, includes=files), "90a")
 
 
 def test_both_files_hold_the_same_tree():

@@ -11,7 +11,8 @@ from evt.ir.dims import ONE, Dim, Guard
 from evt.ir.errors import PassError
 from evt.ir.ops import OPS
 from evt.passes.manager import PassManager
-from evt.passes.pipeline import default_passes
+from evt.passes.pipeline import PASSES
+from evt.passes.split_phases import split_phases
 from tests.passes.lowering import graphs, lower
 
 
@@ -74,7 +75,7 @@ def test_a_variant_goes_by_target_and_then_by_family():
 
 
 def test_dump_sees_every_pass():
-    assert list(graphs(linear_relu, "bf16[n]")) == [step.name for step in default_passes()]
+    assert list(graphs(linear_relu, "bf16[n]")) == [step.name for step in PASSES]
 
 
 def on_relu(change):
@@ -83,6 +84,36 @@ def on_relu(change):
         return graph.rewrite(lambda node: change(node) if node.action == relu else node)
 
     return evt.Pass("mine", run, after="simplify", before="form_fma")
+
+
+@pytest.mark.parametrize("form", evt.ir.Form)
+def test_a_pass_runs_where_the_graph_has_its_form(form):
+    seen = []
+    with_passes(evt.Pass("mine", lambda graph, _: seen.append(graph.form) or graph, takes=form))
+    assert seen == [form]
+
+
+def test_a_pass_cannot_be_placed_outside_its_form_or_leave_it_unannounced():
+    with pytest.raises(PassError, match=r"cycle: .*mine"):
+        with_passes(evt.Pass("mine", keep, after="fold_views", takes=evt.ir.Form.TENSOR))
+    with pytest.raises(PassError, match=r"'mine' broke the graph: .*no root of the element form"):
+        with_passes(evt.Pass("mine", split_phases, takes=evt.ir.Form.ELEMENT))
+
+
+@pytest.mark.parametrize(
+    ("action", "problem"),
+    [(nodes.Finish(3), "slot 3 is finished before it"), (nodes.Field(0), "needs a fused operand")],
+)
+def test_the_phased_form_has_rules_of_its_own(action, problem):
+    def run(graph, target):
+        def rule(node):
+            operands = node.operands[: isinstance(action, nodes.Field)]
+            return node.derive(action, *operands) if isinstance(node.action, nodes.Fused) else node
+
+        return graph.rewrite(rule)
+
+    with pytest.raises(PassError, match=problem):
+        with_passes(evt.Pass("mine", run))
 
 
 def test_a_users_pass_changes_the_kernel():
@@ -99,8 +130,9 @@ def test_a_users_pass_changes_the_kernel():
         (lambda node: node.with_operands(node.operands * 2), "takes 1 operands, not 2"),
         (lambda node: node.with_operands(()), "cannot have 0 operands"),
         (lambda node: replace(node, dtype=evt.i32), "does not give i32"),
-        (lambda node: node.derive(nodes.Finish(3)), "slot 3 is finished before it is filled"),
-        (lambda node: node.derive(nodes.Field(0), *node.operands), "needs a fused operand"),
+        (lambda node: node.derive(nodes.Finish(3)), "no place in the element form"),
+        (lambda node: node.derive(nodes.Reshape(), *node.operands), "no place in the element"),
+        (lambda node: replace(node, shape=(ONE,)), "cannot have a shape"),
         (lambda node: node.derive(nodes.Pick(0), *node.operands, dtype=evt.f16), "changes its"),
         (lambda node: node.derive(nodes.Scalar(7)), "names no parameter"),
     ],

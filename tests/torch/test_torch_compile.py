@@ -144,3 +144,40 @@ def test_a_method_of_a_module():
         assert torch.equal(fast(x), 3 * x @ layer.weight.T)
     fast(x).sum().backward()
     assert torch.equal(layer.weight.grad, 3 * x.sum(0).expand(16, 8))
+
+
+def test_a_change_to_what_the_function_reads_compiles_again():
+    gain, x, w = 2.0, whole(5, 8), whole(8, 16)
+    fused = evt.epilogue(lambda acc, *, shift=0.0: acc * gain + shift)
+    fast, counter = compiled(lambda x, w: fused(x, w))
+    for gain, compilations in ((2.0, 1), (2.0, 1), (3.0, 2), (2.0, 2)):
+        assert torch.equal(fast(x, w), gain * x @ w) and counter.frame_count == compilations
+    fused.__wrapped__.__kwdefaults__["shift"] = 1.0
+    assert torch.equal(fast(x, w), 2 * x @ w + 1)
+
+
+class Slotted:
+    __slots__ = ("data", "gain")
+
+    def __init__(self, data, gain):
+        self.data, self.gain = data, gain
+
+
+evt.register_adapter(Slotted)(lambda x: (x.data, -x.gain))
+
+
+def test_tensors_in_defaults_and_behind_adapters_are_inputs_of_the_graph():
+    x, w, bias, scale = whole(5, 8), whole(8, 16), whole(16).requires_grad_(), whole(5, 16)
+    fused = evt.epilogue(lambda acc, pair, bias=bias: acc * pair[0] * pair[1] + bias)
+    fast, _ = compiled(lambda x, w, pair: fused(x, w, pair), dynamic=True)
+    for gain in (1.0, 2.0):
+        y = fast(x, w, Slotted(scale, gain))
+        assert torch.equal(y, x @ w * scale * -gain + bias)
+    assert torch.autograd.grad(y.sum(), bias)[0].eq(5).all()
+
+
+def test_an_integer_that_outgrows_i32_compiles_again():
+    fused, x, w = evt.epilogue(lambda acc, big: acc.to(evt.i64) + big), whole(5, 8), whole(8, 16)
+    fast, _ = compiled(lambda x, w, big: fused(x, w, big), dynamic=True)
+    for big in (5, 7, 2**40):
+        assert torch.equal(fast(x, w, big), (x @ w).long() + big)

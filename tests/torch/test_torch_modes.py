@@ -1,7 +1,6 @@
 """Calls under PyTorch's tracers and autocast, with the host standing in for the device."""
 
 import gc
-import io
 import weakref
 from dataclasses import dataclass
 from functools import partial
@@ -80,32 +79,6 @@ def test_fake_tensors_give_fake_results(device):
     assert (y.shape, y.dtype) == ((5,), torch.float32) and not device.builds
 
 
-@pytest.mark.filterwarnings("ignore:.*LeafSpec.*")
-@pytest.mark.parametrize("strict", [True, False])
-def test_a_saved_graph_runs_in_its_own_process_and_is_refused_in_another(monkeypatch, strict):
-    def export(gain):
-        return torch.export.export(Layer(gain), (whole(5, 8),), strict=strict)
-
-    def start_process():
-        from evt.torch import op
-
-        monkeypatch.setattr(op, "_sites", [])
-        monkeypatch.setattr(op, "_named_sites", {})
-        monkeypatch.setattr(op, "_derived_sites", {})
-        monkeypatch.setattr(op, "_result_outlines", op._ResultOutlines())
-
-    start_process()
-    file, x = io.BytesIO(), whole(5, 8)
-    torch.export.save(export(2.0), file)
-    loaded = torch.export.load(io.BytesIO(file.getvalue()))
-    assert same(loaded.module()(x), Layer(2.0)(x))
-    assert same(loaded.run_decompositions().module()(x), Layer(2.0)(x))
-    start_process()
-    assert same(export(-1.0).module()(x), Layer(-1.0)(x))
-    with pytest.raises(evt.Error, match="`scaled` of another process"):
-        loaded.module()(x)
-
-
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 def test_jit_trace_is_refused_with_the_line():
     fused, (a, b) = evt.epilogue(lambda acc: acc * 2), operands()
@@ -133,8 +106,7 @@ def test_a_compiled_backward_pass_is_never_stale(saves, is_watched):
         fast(a, b)
         layer.gain = 3.0
         assert same(fast(a, b), fused(a, b).sum())
-    with pytest.raises(evt.Error, match="has changed since"):
-        fast(a, b)
+    assert same(*(torch.autograd.grad(y, a)[0] for y in (fast(a, b), fused(a, b).sum())))
 
 
 def test_a_compiled_call_does_not_keep_its_module_alive():

@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 import evt
-from evt.api.kernel import program_of
+from evt.api.kernel import compiled_of
 from evt.build import cache
 from evt.build.nvcc_log import TRIVIAL_SPILL_BYTES
 from evt.tuning import autotune
@@ -37,14 +37,16 @@ def inputs(m=5, n=16, k=8):
 
 
 def ranked():
-    lowered = program_of(evt.epilogue(block).lower(*inputs())).lowered
+    lowered = compiled_of(evt.epilogue(block).lower(*inputs())).lowered
     return lowered.rank({"l": 1, "m": 5, "n": 16, "k": 8})
 
 
 def used(fused, *arguments):
     """The configuration of a call's launch."""
-    launcher = fused._run(fused._inputs(*arguments[:2], arguments[2:], {}), None)[1].launch.launcher
-    return launcher.plan.config
+    fused(*arguments)
+    given = fused._function.bind(*arguments[:2], arguments[2:], {})
+    executable = fused._function.match(given).trace.executable
+    return executable.prepare(given.leaves, [None] * len(executable.results)).launcher.plan.config
 
 
 def tuned(function=block, **options):

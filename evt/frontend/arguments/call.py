@@ -3,40 +3,23 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 from evt.frontend.arguments.adapters import ADAPTERS, LEAF_TYPES, adapt, loaded_type
 from evt.frontend.arguments.constexpr import is_constexpr
-from evt.frontend.arguments.containers import Container
+from evt.frontend.arguments.containers import fix
 from evt.frontend.arguments.pytree import flatten
-from evt.frontend.arguments.static import Identity
+from evt.frontend.arguments.static import IS_STATIC
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Leaf
-from evt.frontend.watch.observe import observe
 from evt.ir.errors import ArgumentError, Location
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _ANY_ARGUMENTS = inspect.signature(lambda acc, /, *args, **kwargs: None)
-
-
-@dataclass(slots=True)
-class Call:
-    signature: "Signature"
-    leaves: list[Leaf]
-    structure: Structure
-
-    def invoke(self, acc: object, values: Sequence[object]) -> Any:
-        """Call the function with `values` in the leaves' places."""
-        function = self.signature.function
-        args, kwargs = self.structure.unflatten(values)
-        # This class is the structure's root, but the function never sees it.
-        constants = [x for x in self.structure.constants if x is not Call]
-        return observe(partial(function, acc, *args, **kwargs), function, constants)
 
 
 class Signature:
@@ -49,32 +32,46 @@ class Signature:
         self._definition = _definition(function)
         self._read_parameters()
 
-    def is_plain(self, count: int) -> bool:
-        """Whether so many positional arguments fill all the parameters, and none is `Constexpr`."""
-        return count == self._plain_count
+    @property
+    def defaults(self) -> tuple[object, ...]:
+        """The objects that hold them now, to be compared by identity."""
+        by_keyword = getattr(self._definition, "__kwdefaults__", None) or {}
+        return getattr(self._definition, "__defaults__", None), *by_keyword, *by_keyword.values()
+
+    def has_defaults(self, then: Sequence[object]) -> bool:
+        now = self.defaults
+        return len(now) == len(then) and all(map(operator.is_, now, then))
+
+    def left_out(self, count: int, keywords: Iterable[str]) -> dict[str, object]:
+        """The defaults that may hold tensors, of a call with `count` positional arguments."""
+        given = [*self._positional[:count], *keywords]
+        return {name: value for name, value in self._holders.items() if name not in given}
 
     def paths(self, count: int, keywords: Iterable[str]) -> list[str]:
         """Of the arguments of a call with `count` positional ones, in the call's order."""
         rest = (f"{self._star}[{index}]" for index in range(count - len(self._positional)))
         return [*self._positional[:count], *rest, *keywords]
 
-    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+    def bind(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[list[Leaf], Structure]:
         if len(args) == self._plain_count and not kwargs:
             args, is_flat = _adapt_flat(args)
             if is_flat:
-                return Call(self, args, self._plain_structure)
-        arguments = self._name_arguments(args, kwargs)
-        container = self._container(arguments) if self._has_fixed_keywords else self._root
-        return Call(self, *flatten(arguments, "", container=container))
+                return args, self._plain_structure
+        named = self._name_arguments(args, kwargs)
+        fixed = self._fixed
+        if self._double_star in fixed:
+            fixed |= named.keys() - self._defaults.keys() - {self._star}
+        values = fix(named.values(), named, fixed)
+        return flatten(SimpleNamespace(**dict(zip(named, values, strict=True))), "")
 
-    def bind_like(
-        self, structure: Structure, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> Sequence[Leaf | None]:
-        """The leaves of a call that must have `structure`, though None may stand for a leaf."""
-        call = self.bind(args, kwargs)
-        if call.structure is structure:
-            return call.leaves
-        return structure.arrange(call.structure, call.leaves)
+    def call(self, acc: object, structure: Structure, values: Sequence[object]) -> partial[Any]:
+        """The call of the function with `values` in the leaves' places, ready to be made."""
+        kwargs = vars(structure.unflatten(values))
+        args = [kwargs.pop(name) for name in self._positional]
+        args += kwargs.pop(self._star) if self._star else ()
+        return partial(self.function, acc, *args, **kwargs)
 
     def _read_parameters(self) -> None:
         signature = _signature(self.function)
@@ -93,25 +90,27 @@ class Signature:
             p.name for p in parameters if p.kind is Parameter.POSITIONAL_ONLY
         }
         self._defaults = {p.name: p.default for p in parameters if p.kind not in _VARIADIC}
-        self._defaults_source = _defaults(self._definition)
+        self._defaults_source = self.defaults
+        self._holders = {
+            name: value
+            for name, value in self._defaults.items()
+            if name in self._keywords and not (IS_STATIC[type(value)] or type(value) in LEAF_TYPES)
+        }
         self._fixed = frozenset(p.name for p in parameters if is_constexpr(p.annotation, namespace))
         self._star, self._double_star = (
             next((p.name for p in parameters if p.kind is kind), None) for kind in _VARIADIC
         )
-        self._has_fixed_keywords = self._double_star in self._fixed
-        self._root = self._container({})
         is_plain = len(self._positional) == len(parameters) and not self._fixed
         self._plain_count = len(parameters) if is_plain else None
         if is_plain:
-            leaves = dict.fromkeys(self._positional, 0)
-            _, self._plain_structure = flatten(leaves, "", container=self._root)
+            leaves = SimpleNamespace(**dict.fromkeys(self._positional, 0))
+            _, self._plain_structure = flatten(leaves, "")
 
     def _name_arguments(
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> dict[str, object]:
         """In the parameters' order. `inspect.Signature.bind` would take several microseconds."""
-        defaults, then = _defaults(self._definition), self._defaults_source
-        if len(defaults) != len(then) or not all(map(operator.is_, defaults, then)):
+        if not self.has_defaults(self._defaults_source):
             self._read_parameters()
         arguments = self._defaults.copy()
         arguments.update(zip(self._positional, args, strict=False))
@@ -130,25 +129,6 @@ class Signature:
                 raise self._error(f"is missing its argument {name!r}")
         return arguments
 
-    def _container(self, arguments: Mapping[str, object]) -> Container:
-        """The top of the structure. It closes to the function's `args` and `kwargs`."""
-        positional, star, function = self._positional, self._star, self.function
-        owner = Identity(function.__self__) if isinstance(function, MethodType) else None
-
-        def close(children: list[Any], names: Sequence[str], _owner: object) -> Any:
-            kwargs = dict(zip(names, children, strict=True))
-            args = [kwargs.pop(name) for name in positional]
-            return (*args, *(kwargs.pop(star) if star else ())), kwargs
-
-        extras = arguments.keys() - self._defaults.keys() - {star}
-        return Container(
-            Call,
-            lambda arguments: (arguments.values(), tuple(arguments), owner),
-            close,
-            lambda _path, name: str(name),
-            (self._fixed - {self._double_star}) | extras,
-        )
-
     def _error(self, problem: str) -> ArgumentError:
         name = getattr(self._definition, "__name__", type(self._definition).__name__)
         code = getattr(self._definition, "__code__", None)
@@ -162,7 +142,7 @@ def flatten_results(returned: object) -> tuple[list[Any], Structure]:
 
 def flatten_out(out: object, structure: Structure) -> list[Leaf | None]:
     """The tensor that `out` gives for each result, or None where it leaves one to evt."""
-    if isinstance(structure.tree, int) and ADAPTERS[type(out)]:
+    if ADAPTERS[type(out)] and structure.treespec.is_leaf():
         return [adapt(out, structure.root)]
     leaves, given = flatten(out, structure.root)
     return structure.arrange(given, leaves, is_out=True)
@@ -184,11 +164,6 @@ def _adapt_flat(args: Sequence[object]) -> tuple[list[Any], bool]:
     except ArgumentError:
         pass  # `flatten` meets it again, and knows the path.
     return [*adapted, *args[len(adapted) :]], False
-
-
-def _defaults(function: object) -> tuple[object, ...]:
-    by_keyword = getattr(function, "__kwdefaults__", None) or {}
-    return getattr(function, "__defaults__", None), *by_keyword, *by_keyword.values()
 
 
 def _callee(function: Any) -> Any:

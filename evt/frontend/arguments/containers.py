@@ -1,41 +1,40 @@
-"""How to take one level of a pytree apart, and put it together again."""
+"""Teaches optree the containers that it does not know: dataclasses, and users' own classes."""
 
 import dataclasses
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+import threading
+import warnings
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from enum import Enum
 from functools import cached_property
-from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
+
+import optree
 
 from evt.frontend.arguments.adapters import TypeTable, claim_type
 from evt.frontend.arguments.constexpr import constexpr_fields
-from evt.frontend.ops.reductions import Extreme
+from evt.frontend.arguments.static import Fixed
 from evt.ir.errors import ArgumentError
 
-_NAMESPACE = "evt"
+NAMESPACE = "evt.containers"
+MAPPINGS = dict, OrderedDict, defaultdict
+METADATA = ...  # The name of the last child of a registered class.
 
-# The children, the keys that name them, and whatever else it takes to rebuild the container.
-Opened = tuple[Collection[Any], Sequence[Any], Any]
-
-
-def _item_path(path: str, key: object) -> str:
-    return f"{path}[{key!r}]"
-
-
-def _attribute_path(path: str, key: object) -> str:
-    return f"{path}.{key}" if isinstance(key, str) else _item_path(path, key)
+# A function can see the order of a dict's keys, so optree must not sort them.
+_settings = ExitStack()
+_settings.enter_context(optree.dict_insertion_ordered(True, namespace=NAMESPACE))
+_registering = threading.Lock()
 
 
-@dataclass(frozen=True, eq=False)
-class Container:
-    cls: type
-    open: Callable[[Any], Opened]
-    close: Callable[[list[Any], Sequence[Any], Any], Any]  # Takes what `open` gives.
-    path: Callable[[str, Any], str] = _attribute_path  # From the container's path and a key.
-    fixed: frozenset[str] = frozenset()  # The keys that are annotated `Constexpr`.
+class Container(NamedTuple):
+    """One of a class whose functions are None is optree's own."""
+
+    # Gives the children and their names. Those that are fixed at trace time are `Fixed`.
+    open: Callable[[Any], tuple[Sequence[Any], tuple[Any, ...]]] | None = None
+    close: Callable[[Any, Any], Any] | None = None  # Takes the names, and then the children.
+    is_record: bool = False  # Whether the children are its attributes.
 
 
 def register_pytree_node(
@@ -48,105 +47,103 @@ def register_pytree_node(
     `flatten(x)` returns `(children, metadata)`, and optionally the children's names as a third
     item. `unflatten(metadata, children)` rebuilds `x`. The metadata is fixed at trace time.
     """
-    import optree
-
     if not (callable(flatten) and callable(unflatten)):
         raise ArgumentError("register_pytree_node takes a class, then two functions")
-    if cls in (tuple, list, dict, OrderedDict, defaultdict):
+    if cls in (tuple, list, deque, *MAPPINGS):
         raise ArgumentError(f"{cls.__name__} is a pytree node already")
     claim_type(cls, None)
-    optree.register_pytree_node(cls, flatten, unflatten, namespace=_NAMESPACE)
-    CONTAINERS.clear()
+    CONTAINERS[cls] = _teach(cls, _registered(cls, flatten, unflatten))
 
 
-def _find_container(cls: type) -> Container | None:
-    import optree
+class _Entry(optree.PyTreeEntry):
+    def codify(self, node: str = "") -> str:
+        if isinstance(self.entry, str):
+            return f"{node}.{self.entry}".removeprefix(".")
+        return node if self.entry is METADATA else f"{node}[{self.entry!r}]"
 
+
+def _teach(cls: Any, container: Container) -> Container:
+    open: Any = container.open
+    close: Any = container.close
+
+    def flatten(value: object) -> tuple[Any, Any, Any]:
+        children, names = open(value)
+        return children, names, names
+
+    with _registering, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of a named tuple, which optree knows too.
+        with suppress(ValueError):
+            optree.unregister_pytree_node(cls, namespace=NAMESPACE)
+        optree.register_pytree_node(
+            cls, flatten, close, path_entry_type=_Entry, namespace=NAMESPACE
+        )
+    return container
+
+
+def _find_container(cls: Any) -> Container | None:
     # These may be written as dataclasses, but each of their values is one thing.
-    is_own = cls.__module__.startswith(("evt.ir.", "evt.frontend.")) and cls is not Extreme
-    if issubclass(cls, Enum) or is_own:
+    if issubclass(cls, Enum) or cls.__module__.startswith("evt.ir."):
         return None
-    if cls in (dict, OrderedDict, defaultdict):
-        return _mapping(cls)
-    entry = optree.register_pytree_node.get(cls, namespace=_NAMESPACE)
-    if entry is not None and entry.kind != optree.PyTreeKind.NONE:
-        if entry.kind in (optree.PyTreeKind.NAMEDTUPLE, optree.PyTreeKind.STRUCTSEQUENCE):
-            return _named_tuple(cls)
-        return _registered(cls, entry.flatten_func, entry.unflatten_func)
-    if dataclasses.is_dataclass(cls):
-        return _record(cls, [field.name for field in dataclasses.fields(cls)])
-    return _record(cls, []) if issubclass(cls, SimpleNamespace) else None
+    entry = optree.register_pytree_node.get(cls)
+    if entry is None:
+        if not (dataclasses.is_dataclass(cls) or issubclass(cls, SimpleNamespace)):
+            return None
+        return _teach(cls, _record(cls))
+    if entry.kind == optree.PyTreeKind.CUSTOM:
+        return _teach(cls, _registered(cls, entry.flatten_func, entry.unflatten_func))
+    # optree would call a subclass's own constructor.
+    if optree.is_namedtuple_class(cls) and (cls.__base__ is not tuple or constexpr_fields(cls)):
+        return _teach(cls, _named_tuple(cls))
+    return None if entry.kind == optree.PyTreeKind.NONE else Container()
 
 
 CONTAINERS = TypeTable(_find_container)
 
 
-def _mapping(cls: type) -> Container:
-    """Keeps the keys' order, which the function can see. optree would sort them."""
-
-    def open(mapping: dict[Any, Any]) -> Opened:
-        return mapping.values(), tuple(mapping), getattr(mapping, "default_factory", None)
-
-    def close(children: list[Any], keys: Sequence[Any], factory: Any) -> Any:
-        items = zip(keys, children, strict=True)
-        return defaultdict(factory, items) if cls is defaultdict else cls(items)
-
-    return Container(cls, open, close, _item_path)
+def fix(values: Iterable[Any], names: Iterable[str], fixed: frozenset[str]) -> list[Any]:
+    return [Fixed(x) if name in fixed else x for x, name in zip(values, names, strict=True)]
 
 
 def _named_tuple(cls: Any) -> Container:
-    import optree
-
-    is_native = optree.is_structseq_class(cls)
-    names = optree.structseq_fields(cls) if is_native else optree.namedtuple_fields(cls)
-    make = cls if is_native else cls._make
-    return Container(
-        cls,
-        lambda value: (value, names, None),
-        lambda children, _keys, _metadata: make(children),
-        fixed=constexpr_fields(cls),
-    )
+    names, fixed = cls._fields, constexpr_fields(cls)
+    return Container(lambda x: (fix(x, names, fixed), names), lambda _, items: cls._make(items))
 
 
 def _registered(cls: type, flatten: Callable[..., Any], unflatten: Callable[..., Any]) -> Container:
-    def open(value: object) -> Opened:
+    def open(value: object) -> tuple[Sequence[Any], tuple[Any, ...]]:
         match flatten(value):
-            case (children, metadata) | (children, metadata, None) if hasattr(children, "__iter__"):
+            case (children, metadata, *named) if hasattr(children, "__iter__") and not named[1:]:
                 children = tuple(children)
-                return children, range(len(children)), metadata
-            case (children, metadata, names) if hasattr(children, "__iter__"):
-                children, names = tuple(children), tuple(names)
+                names = tuple(range(len(children)) if named in ([], [None]) else named[0])
                 if len(children) == len(set(names)) == len(names):
-                    return children, names, metadata
+                    return (*children, Fixed(metadata, may_copy=True)), (*names, METADATA)
         raise ArgumentError(
             f"the flatten function of {cls.__name__} must return (children, metadata), or "
             "(children, metadata, names) with a different name for each child"
         )
 
-    return Container(cls, open, lambda children, _, metadata: unflatten(metadata, tuple(children)))
+    return Container(open, lambda _, children: unflatten(children[-1], tuple(children[:-1])))
 
 
-def _record(cls: Any, fields: list[str]) -> Container:
+def _record(cls: Any) -> Container:
     """The children are the fields, and any other attribute that the instance has been given."""
+    fields = [x.name for x in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     members = (member for base in cls.__mro__ for member in vars(base).items())
     derived = {name for name, member in members if isinstance(member, cached_property)}
-    known, declared = derived.union(fields), tuple(fields)
-    read_all = attrgetter(*fields) if len(fields) > 1 else None  # One name would give no tuple.
+    known, fixed = derived.union(fields), constexpr_fields(cls)
 
-    def open(record: object) -> Opened:
-        stored = getattr(record, "__dict__", {})
-        if read_all and tuple(stored) == declared:  # As `__init__` leaves it.
-            return read_all(record), declared, None
-        attributes = {name: getattr(record, name) for name in fields if hasattr(record, name)}
-        if not known.issuperset(stored):
-            attributes |= {name: stored[name] for name in stored if name not in known}
-        return attributes.values(), tuple(attributes), None
+    def open(record: object) -> tuple[Sequence[Any], tuple[Any, ...]]:
+        found = {name: getattr(record, name) for name in fields if hasattr(record, name)}
+        found |= {
+            name: x for name, x in getattr(record, "__dict__", {}).items() if name not in known
+        }
+        return fix(found.values(), found, fixed), tuple(found)
 
-    def close(children: list[Any], names: Sequence[str], _metadata: None) -> Any:
+    def close(names: Sequence[str], children: Iterable[Any]) -> Any:
         # `__post_init__` has already run on these values, and must not change them again.
         record = cls.__new__(cls)
         for name, child in zip(names, children, strict=True):
             object.__setattr__(record, name, child)
         return record
 
-    return Container(cls, open, close, fixed=constexpr_fields(cls))
+    return Container(open, close, is_record=True)

@@ -48,15 +48,22 @@ def from_cupy(array: Any) -> Tensor:
     return Tensor(dtype, array.shape, strides, address, device, "cupy", array, type(array).get)
 
 
-def from_torch(tensor: Any) -> Tensor:
+def from_torch(tensor: Any, *, is_stand_in: bool = False) -> Tensor:
     if tensor.is_neg():
         raise ArgumentError("the tensor is negated lazily; pass its .resolve_neg()")
     try:
         shape, strides = tuple(tensor.shape), tensor.stride()
         is_plain = _keeps_own_memory(tensor.__class__)
-        address = tensor.data_ptr() if is_plain else _torch_stand_in_address(tensor)
+        address = tensor.data_ptr() if is_plain else 0
+        # The storage of a fake tensor is on no device.
+        is_known = is_stand_in or is_plain or tensor.untyped_storage().device.type == "meta"
     except RuntimeError as error:
         raise ArgumentError(f"evt needs a dense tensor with memory of its own ({error})") from None
+    if not is_known:
+        raise ArgumentError(
+            f"a {type(tensor).__name__} gives its memory a meaning of its own; pass the plain "
+            "tensors inside it, or unwrap it with evt.register_adapter"
+        )
     if tensor.is_cuda:
         device = tensor.get_device()
     else:
@@ -72,17 +79,6 @@ def _keeps_own_memory(cls: Any) -> bool:
     import torch
 
     return cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-
-
-def _torch_stand_in_address(tensor: Any) -> int:
-    from torch._subclasses.fake_tensor import is_fake
-
-    if not is_fake(tensor):
-        raise ArgumentError(
-            f"a {type(tensor).__name__} gives its memory a meaning of its own; pass the plain "
-            "tensors inside it, or unwrap it with evt.register_adapter"
-        )
-    return 0
 
 
 def _torch_to_host(tensor: Any) -> Array:

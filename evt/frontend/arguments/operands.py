@@ -20,7 +20,7 @@ def grouped(weights: object, offsets: object) -> GroupedWeights:
 
 
 def split_operands(a: object, b: object) -> tuple[dict[str, Any], tuple[Variant, ...]]:
-    """The product's operands, as the caller gave them, and its variants."""
+    """What the caller gave for each of `Product.operands`, and the product's variants."""
     if isinstance(b, GroupedWeights):
         return {"a": a, "b": b.weights, "offsets": b.offsets}, (Grouped(),)
     return {"a": a, "b": b}, ()

@@ -18,6 +18,15 @@ _STATIC_TYPES = (NoneType, EllipsisType, str, bytes, Enum, DType, np.dtype)
 _EXACT_TYPES = frozenset({NoneType, bool, int, str, bytes, type, DType})
 
 
+class Fixed:
+    """Marks a value as fixed at trace time, and keeps optree from looking into it."""
+
+    __slots__ = ("may_copy", "value")
+
+    def __init__(self, value: Any, *, may_copy: bool = False) -> None:
+        self.value, self.may_copy = value, may_copy
+
+
 class Identity:
     """Compares any object by identity, and keeps it alive so that its address is not reused."""
 

@@ -2,75 +2,60 @@
 
 import reprlib
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
 
-from evt.frontend.arguments.containers import Container
+import optree
+
+from evt.frontend.arguments.containers import METADATA
 from evt.frontend.arguments.static import static_key
 from evt.ir.errors import ArgumentError
 
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class Fixed:
-    value: Any
+@dataclass(frozen=True)
+class Constant:
     key: Hashable
+    value: Any = field(compare=False)
 
 
-@dataclass(slots=True)
-class Branch:
-    container: Container
-    keys: Sequence[Any]
-    metadata: Fixed
-    children: list["Tree"]
-
-
-Tree = Branch | Fixed | int  # An integer is a leaf's position.
-
-
+@dataclass(frozen=True)
 class Structure:
     """Two are equal if a function cannot tell them apart, even by the order of a dict's keys."""
 
-    def __init__(self, root: str, tree: Tree, key: tuple[Hashable, ...]) -> None:
-        self.root = root
-        self.tree = tree
-        self._key = key
-        self._hash = hash(key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Structure) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __repr__(self) -> str:
-        return f"Structure({', '.join(self.paths)})"
+    root: str
+    treespec: optree.PyTreeSpec
+    slots: tuple[Constant | None, ...]  # For each of optree's leaves. None is one of evt's.
+    dict_keys: tuple[Hashable, ...]
 
     @cached_property
     def paths(self) -> tuple[str, ...]:
         """Of each leaf, as the user would write it."""
-        return tuple(path for path, tree in _walk(self.tree, self.root) if isinstance(tree, int))
+        return tuple(part.path for part in self._top.walk() if part.is_leaf)
 
     @property
-    def fixed_paths(self) -> list[str]:
-        """Of each argument, or part of one, that is fixed at trace time."""
-        return [path for path, tree in _walk(self.tree, self.root) if isinstance(tree, Fixed)]
+    def constants(self) -> dict[str, Any]:
+        """By path, each argument or part of one that is fixed at trace time."""
+        slots = zip(self.treespec.accessors(), self.slots, strict=True)
+        return {
+            x.codify(self.root): slot.value for x, slot in slots if slot and METADATA not in x.path
+        }
 
     @property
-    def constants(self) -> list[Any]:
-        """Every value that is fixed at trace time."""
-        constants = []
-        for _, tree in _walk(self.tree, self.root):
-            if isinstance(tree, Branch):
-                constants += [tree.container.cls, tree.metadata.value, *tree.keys]
-            elif isinstance(tree, Fixed):
-                constants.append(tree.value)
-        return constants
+    def skeleton(self) -> list[Any]:
+        """All that the function can read of it: constants, containers' classes, and keys."""
+        parts = list(self._top.walk())
+        named = (x for part in parts for x in (part.treespec.type, *part.treespec.entries()))
+        return [*named, *(slot.value for slot in self.slots if slot)]
 
     def unflatten(self, leaves: Sequence[object]) -> Any:
-        return _build(self.tree, leaves)
+        if len(leaves) != len(self.slots):
+            rest = iter(leaves)
+            leaves = [slot.value if slot else next(rest) for slot in self.slots]
+        return self.treespec.unflatten(leaves)
 
     def arrange(
         self, other: "Structure", leaves: Sequence[T], *, is_out: bool = False
@@ -80,85 +65,85 @@ class Structure:
         Keys may come in any order, and None may stand for a leaf. With `is_out`, it may stand for
         anything, and a list for a tuple.
         """
-        positions = self._arrangements.get((other, is_out))
-        if positions is None:
-            matcher = _Matcher(is_out=is_out)
-            matcher.match(self.tree, other.tree, self.root)
-            positions = self._arrangements[other, is_out] = matcher.positions
-        return [None if position is None else leaves[position] for position in positions]
+        places = self._arrangements.get((other, is_out))
+        if places is None:
+            places = self._arrangements[other, is_out] = list(_match(self._top, other._top, is_out))
+        return [None if place is None else leaves[place] for place in places]
 
     @cached_property
     def _arrangements(self) -> "dict[tuple[Structure, bool], list[int | None]]":
         return {}
 
-
-def _walk(tree: Tree, path: str) -> Iterator[tuple[str, Tree]]:
-    yield path, tree
-    if isinstance(tree, Branch):
-        for key, child in zip(tree.keys, tree.children, strict=True):
-            yield from _walk(child, tree.container.path(path, key))
+    @property
+    def _top(self) -> "_Part":
+        return _Part(self.root, self.treespec, self.slots, 0)
 
 
-def _build(tree: Tree, leaves: Sequence[object]) -> Any:
-    if isinstance(tree, int):
-        return leaves[tree]
-    if isinstance(tree, Fixed):
-        return tree.value
-    children = [_build(child, leaves) for child in tree.children]
-    return tree.container.close(children, tree.keys, tree.metadata.value)
+class _Part(NamedTuple):
+    """A subtree."""
+
+    path: str
+    treespec: optree.PyTreeSpec
+    slots: tuple[Constant | None, ...]
+    first_leaf: int
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.treespec.is_leaf() and not self.slots[0]
+
+    @property
+    def constant(self) -> Constant | None:
+        return self.slots[0] if self.treespec.is_leaf() else None
+
+    @property
+    def children(self) -> "dict[Hashable, _Part]":
+        level, subtrees = self.treespec.one_level(), self.treespec.children()
+        starts = accumulate((x.num_leaves for x in subtrees), initial=0)
+        found, first = {}, self.first_leaf
+        for path, subtree, start in zip(
+            level.accessors() if level else (), subtrees, starts, strict=False
+        ):
+            slots = self.slots[start : start + subtree.num_leaves]
+            found[static_key(path[0].entry)] = _Part(path.codify(self.path), subtree, slots, first)
+            first += slots.count(None)
+        return found
+
+    def walk(self) -> "Iterator[_Part]":
+        pending = [self]
+        while pending:
+            yield (part := pending.pop())
+            pending += reversed(part.children.values())
+
+    def __str__(self) -> str:
+        if self.is_leaf:
+            return "a tensor or a number"
+        if self.constant:
+            shortener = reprlib.Repr()
+            shortener.maxother = shortener.maxstring = 120
+            return shortener.repr(self.constant.value)
+        count = sum(entry is not METADATA for entry in self.treespec.entries())
+        return f"a {getattr(self.treespec.type, '__name__', '')} of {count}"
 
 
-class _Matcher:
-    """Finds, for each expected leaf, its position among the given ones."""
-
-    def __init__(self, *, is_out: bool) -> None:
-        self._is_out = is_out
-        self.positions: list[int | None] = []
-
-    def match(self, expected: Tree, given: Tree, path: str) -> None:
-        match expected, given:
-            case int(), int(position):
-                self.positions.append(position)
-            case int(), Fixed(None):
-                self.positions.append(None)
-            case _, Fixed(None) if self._is_out:
-                self.positions += [None for _, x in _walk(expected, path) if isinstance(x, int)]
-            case Fixed(key=left), Fixed(key=right) if left == right:
-                pass
-            case Branch() as left, Branch() as right if self._is_same_kind(left, right):
-                self._match_children(left, right, path)
-            case _:
-                raise _mismatch(path, _describe(expected), _describe(given))
-
-    def _is_same_kind(self, expected: Branch, given: Branch) -> bool:
-        classes = {expected.container.cls, given.container.cls}
-        return len(classes) == 1 or (self._is_out and classes == {tuple, list})
-
-    def _match_children(self, expected: Branch, given: Branch, path: str) -> None:
-        if expected.metadata.key != given.metadata.key:
-            raise _mismatch(path, _describe(expected), _describe(given))
-        unmatched = dict(zip(map(static_key, given.keys), given.children, strict=True))
-        for key, child in zip(expected.keys, expected.children, strict=True):
-            child_path = expected.container.path(path, key)
-            if static_key(key) not in unmatched:
-                raise _mismatch(child_path, _describe(child), "nothing")
-            self.match(child, unmatched.pop(static_key(key)), child_path)
-        for key, child in zip(given.keys, given.children, strict=True):
-            if static_key(key) in unmatched:
-                raise _mismatch(given.container.path(path, key), "nothing", _describe(child))
+def _match(expected: _Part, given: _Part, is_out: bool) -> Iterator[int | None]:
+    """For each expected leaf, its place among the given ones."""
+    classes = {expected.treespec.type, given.treespec.type}
+    if expected.is_leaf and given.is_leaf:
+        yield given.first_leaf
+    elif given.constant and given.constant.value is None and (is_out or expected.is_leaf):
+        yield from [None] * expected.slots.count(None)
+    elif None not in classes and (len(classes) == 1 or (is_out and classes == {tuple, list})):
+        unmatched = given.children
+        for key, child in expected.children.items():
+            if key not in unmatched:
+                raise _mismatch(child.path, child, "nothing")
+            yield from _match(child, unmatched.pop(key), is_out)
+        for child in unmatched.values():
+            raise _mismatch(child.path, "nothing", child)
+    elif not expected.constant or expected.constant != given.constant:
+        raise _mismatch(expected.path, expected, given)
 
 
-def _mismatch(path: str, expected: str, given: str) -> ArgumentError:
-    other = "another " if expected == given else ""
+def _mismatch(path: str, expected: object, given: object) -> ArgumentError:
+    other = "another " if str(expected) == str(given) else ""
     return ArgumentError(f"{path or 'the call'}: expected {expected}, got {other}{given}")
-
-
-def _describe(tree: Tree) -> str:
-    if isinstance(tree, int):
-        return "a tensor or a number"
-    if isinstance(tree, Fixed):
-        shortener = reprlib.Repr()
-        shortener.maxother = shortener.maxstring = 120
-        return shortener.repr(tree.value)
-    metadata = "" if tree.metadata.value is None else f" with {_describe(tree.metadata)}"
-    return f"a {tree.container.cls.__name__} of {len(tree.children)}{metadata}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pycute
 
 from evt.ir.dtypes import Array, DType
 from evt.ir.spec import Spec
@@ -32,9 +33,6 @@ Leaf = Tensor | Spec | bool | int | float
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
     """`order` lists the axes from outer to inner. The default is row-major."""
-    strides = [0] * len(shape)
-    stride = 1
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = stride
-        stride *= shape[axis] or 1
-    return tuple(strides)
+    inner_first = list(range(len(shape)) if order is None else order)[::-1]
+    steps = pycute.prefix_product(tuple(shape[axis] or 1 for axis in inner_first))
+    return tuple(steps[inner_first.index(axis)] for axis in range(len(shape)))

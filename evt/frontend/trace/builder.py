@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, Protocol
 
 from evt.frontend.trace import advice
 from evt.frontend.trace.size_guards import describe
@@ -18,8 +19,22 @@ from evt.ir.sizes import Sizes
 _current: ContextVar["Builder | None"] = ContextVar("builder", default=None)
 
 
+class Library(Protocol):
+    """What gives meaning to the functions and methods that are called on traced values."""
+
+    def call_numpy(self, name: str, args: Any, kwargs: Any) -> Any: ...
+    def call_torch(self, function: Any, args: Any, kwargs: Any) -> Any: ...
+    def call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
+    def bind_method(self, value: Any, name: str) -> Any: ...
+
+
 class Builder:
-    def __init__(self, product: Product, sizes: Sizes, location: Location | None) -> None:
+    def __init__(
+        self, product: Product, sizes: Sizes, location: Location | None, library: Library
+    ) -> None:
+        self.library = library
+        # The constants that require grad, each with a line that uses it.
+        self.learned: list[tuple[Any, Location | None]] = []
         self.product = product
         self.sizes = sizes
         self.location = location

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from evt.frontend.trace.value import Value
 from evt.ir import nodes
@@ -12,6 +11,7 @@ from evt.ir.errors import TraceError
 from evt.ir.graph import tile_values, walk
 from evt.ir.nodes import Node
 from evt.ir.ops import STORE_AS_I32
+from evt.ir.outputs import cast_result, output
 
 # These move the elements of their first operand, and do not compute.
 _MOVES = (
@@ -50,34 +50,11 @@ def make_outputs(returned: Sequence[Node], out_dtype: DType) -> tuple[Node, ...]
     outputs = []
     for position, node in enumerate(returned):
         if node.dtype.kind is Kind.FLOAT and node not in typed and node.dtype is not out_dtype:
-            node = _cast(node, out_dtype)
+            node = cast_result(node, out_dtype)
         elif node in small:
-            node = _cast(node, i32)
-        outputs.append(_wrap(nodes.Output(position), node, node.dtype))
+            node = cast_result(node, i32)
+        outputs.append(output(position, node))
     return tuple(outputs)
-
-
-def stored_as(roots: Sequence[Node], dtypes: Sequence[DType]) -> tuple[Node, ...]:
-    """`roots`, with a cast before each `Output` for whose result `dtypes` has another type."""
-
-    def store(root: Node) -> Node:
-        match root.action:
-            case nodes.Output(result) if dtypes[result] is not root.dtype:
-                return _wrap(root.action, _cast(root.operands[0], dtypes[result]), dtypes[result])
-        return root
-
-    return tuple(map(store, roots))
-
-
-def _wrap(action: nodes.Action, node: Node, dtype: DType) -> Node:
-    return Node(action, (node,), dtype, node.shape, None, node.location)
-
-
-def _cast(node: Node, dtype: DType) -> Node:
-    if not isinstance(node.action, nodes.Scatter):
-        return _wrap(nodes.Cast(), node, dtype)
-    values, indices = node.operands
-    return replace(node, operands=(_wrap(nodes.Cast(), values, dtype), indices), dtype=dtype)
 
 
 def _with_own_type(roots: Sequence[Node]) -> set[Node]:

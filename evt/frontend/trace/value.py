@@ -12,7 +12,6 @@ import numpy as np
 from evt.frontend.trace.builder import Builder, current
 from evt.frontend.trace.size_guards import describe, fix
 from evt.frontend.trace.source_lines import Site, find_location, find_site
-from evt.frontend.watch.staleness import note_constant
 from evt.ir.dims import Shape
 from evt.ir.dtypes import DType, Kind, boolean, i32, i64
 from evt.ir.errors import OTHER_TILE, Error, FusionError, Location, ShapeError, TraceError
@@ -248,28 +247,20 @@ class Value:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        from evt.frontend.ops import dispatch
-
-        return dispatch.bind_method(self, name)
+        return self.builder.library.bind_method(self, name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        from evt.frontend.ops import dispatch
-
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return dispatch.call_numpy(name, args, kwargs)
+        return current().library.call_numpy(name, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from evt.frontend.ops import dispatch
-
-        return dispatch.call_numpy(function.__name__, args, kwargs)
+        return current().library.call_numpy(function.__name__, args, kwargs)
 
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        from evt.frontend.ops import dispatch
-
-        return dispatch.call_torch(function, args, kwargs or {})
+        return current().library.call_torch(function, args, kwargs or {})
 
     __bool__ = _refusal(
         "a traced value is not known until launch, so `if`, `and`, `or`, `not`, max() and min() "
@@ -297,10 +288,7 @@ class Value:
 
 
 def _method(value: object, name: str, *args: object) -> Any:
-    # The methods are written in terms of `Value`, so they can be imported only after it.
-    from evt.frontend.ops import dispatch
-
-    return dispatch.call_method(name, value, *args)
+    return current().library.call_method(name, value, *args)
 
 
 def constexpr_advice(value: Value) -> str:
@@ -320,7 +308,8 @@ def as_number(operand: object) -> bool | int | float | None:
     if isinstance(operand, Value):
         return None
     if isinstance(operand, np.generic) or _is_host_scalar(operand):
-        note_constant(operand)
+        if getattr(operand, "requires_grad", False):
+            current().learned.append((operand, find_location()))
         item = operand.item()  # type: ignore[attr-defined]
         return item if isinstance(item, bool | int | float) else None
     return float(operand) if isinstance(operand, Real) else None

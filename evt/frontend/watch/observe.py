@@ -1,19 +1,18 @@
-"""Runs a function that is being traced, and tells the active `Watch` what to compare."""
+"""Runs a function that is being traced, and finds out what a `Watch` has to compare."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from evt.frontend.watch.probes import Search
 from evt.frontend.watch.recorder import Recorder
-from evt.frontend.watch.staleness import NEVER, Probe, Watch, active
+from evt.frontend.watch.staleness import NEVER, Probe, Watch
 
 
-def observe(thunk: Callable[[], Any], function: object, constants: Iterable[object]) -> Any:
+def observe(
+    thunk: Callable[[], Any], function: object, constants: Iterable[object]
+) -> tuple[Any, Watch]:
     """Call `thunk`, which applies `function` to `constants` and to traced values."""
-    watch = active()
-    if watch is None:
-        return thunk()
-    roots = [function, *constants]
+    watch, roots = Watch(), [function, *constants]
     # What each piece of the user's code could read as it began.
     before: list[Probe] = []
     recorder: Recorder = Recorder(lambda: before.extend(Search(recorder, roots).probes))
@@ -26,4 +25,4 @@ def observe(thunk: Callable[[], Any], function: object, constants: Iterable[obje
     watch.probes += after.doubts + after.probes
     files = (code.co_filename for code in recorder.library_code.values())
     watch.switches_grad_mode = any(file.endswith("grad_mode.py") for file in files)
-    return returned
+    return returned, watch

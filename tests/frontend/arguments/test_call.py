@@ -21,8 +21,9 @@ Count = Constexpr[int]
 
 def traced(function, *args, **kwargs):
     """What the function returns when each leaf is replaced by its path."""
-    call = Signature(function).bind(args, kwargs)
-    return call.invoke("acc", call.structure.paths)
+    signature = Signature(function)
+    _, structure = signature.bind(args, kwargs)
+    return signature.call("acc", structure, structure.paths)()
 
 
 def everything(acc, first, /, second=2.0, *rest, mode="tanh", **more):
@@ -40,9 +41,8 @@ def test_the_spelling_of_a_call_does_not_matter():
     signature = Signature(lambda acc, x, y=2: None)
     spellings = [((1, 2), {}), ((1,), {}), ((), {"y": 2, "x": 1})]
     calls = [signature.bind(*spelling) for spelling in spellings]
-    assert [call.leaves for call in calls] == [[1, 2]] * 3
-    assert len({call.structure for call in calls}) == 1
-    assert [signature.is_plain(count) for count in (1, 2, 3)] == [False, True, False]
+    assert [leaves for leaves, _ in calls] == [[1, 2]] * 3
+    assert len({structure for _, structure in calls}) == 1
 
 
 def test_new_defaults_apply():
@@ -50,7 +50,7 @@ def test_new_defaults_apply():
 
     signature = Signature(function)
     function.__defaults__ = (2,)
-    assert signature.bind((), {}).leaves == [2]
+    assert signature.bind((), {})[0] == [2]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,8 @@ def test_every_kind_of_callable(function):
 
 
 def test_functions_without_a_python_signature():
-    assert Signature(np.maximum).bind((1,), {}).invoke(3, [5]) == 5
+    signature = Signature(np.maximum)
+    assert signature.call(3, signature.bind((1,), {})[1], [5])() == 5
 
 
 def test_a_torch_module_has_the_parameters_of_forward():
@@ -123,13 +124,6 @@ def test_a_torch_module_has_the_parameters_of_forward():
         forward = Layer.method
 
     assert traced(Module(), 1) == ("acc", "x", 3)
-
-
-def test_self_counts_by_identity():
-    one, other = Layer(), Layer()
-    assert one == other
-    structures = [Signature(x.method).bind((1,), {}).structure for x in (one, one, other)]
-    assert structures[0] == structures[1] != structures[2]
 
 
 @pytest.mark.parametrize(
@@ -181,12 +175,16 @@ def test_an_adapter_runs_once_a_call():
     assert len(runs) == 1
 
 
-def test_bind_like_matches_keys_and_lets_none_stand_for_a_leaf():
+def test_another_call_is_matched_by_keys_and_none_may_stand_for_a_leaf():
     signature = Signature(lambda acc, scales, bias=None, mode="tanh": acc)
-    structure = signature.bind(({"a": 0, "b": 0}, 0), {}).structure
-    assert signature.bind_like(structure, ({"b": 2, "a": 1}, 3), {}) == [1, 2, 3]
-    assert signature.bind_like(structure, ({"a": 1, "b": 2},), {}) == [1, 2, None]
+    _, structure = signature.bind(({"a": 0, "b": 0}, 0), {})
+
+    def arranged(*args, **kwargs):
+        return structure.arrange(*signature.bind(args, kwargs)[::-1])
+
+    assert arranged({"b": 2, "a": 1}, 3) == [1, 2, 3]
+    assert arranged({"a": 1, "b": 2}) == [1, 2, None]
     with pytest.raises(ArgumentError, match=r"^mode: expected 'tanh', got 'erf'"):
-        signature.bind_like(structure, ({"a": 1, "b": 2},), {"mode": "erf"})
+        arranged({"a": 1, "b": 2}, mode="erf")
     with pytest.raises(ArgumentError, match=r"^scales: expected a dict of 2, got None"):
-        signature.bind_like(structure, (None,), {})
+        arranged(None)

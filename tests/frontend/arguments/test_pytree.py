@@ -123,7 +123,7 @@ def test_a_container_may_recur_but_not_hold_itself():
     shared = [1]
     assert flatten([shared, shared], "x")[0] == [1, 1]
     shared.append({"again": shared})
-    with pytest.raises(ArgumentError, match=r"^x\[1\]\['again'\]: this list holds itself"):
+    with pytest.raises(ArgumentError, match=r"^x: this holds itself"):
         flatten(shared, "x")
 
 
@@ -169,9 +169,7 @@ def test_a_registered_node():
     leaves, found = flatten(Packed(1, 4), "x")
     assert (leaves, found.paths) == ([1], ("x.data",))
     assert vars(found.unflatten([9])) == {"data": 9, "bits": 4}
-    assert difference(found, structure(Packed(1, 4.0))) == (
-        "x: expected a Packed of 1 with [4], got a Packed of 1 with [4.0]"
-    )
+    assert difference(found, structure(Packed(1, 4.0))) == "x: expected [4], got [4.0]"
     with pytest.raises(ArgumentError, match="already"):
         register_pytree_node(Packed, *functions)
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from evt.api.inputs import spec_of
+from evt.call.inputs import spec_of
 from evt.frontend.arguments.adapters import adapt
 from evt.frontend.arguments.frameworks import from_cupy
 from evt.frontend.arguments.specs import spec

@@ -7,7 +7,7 @@ import pytest
 from evt.frontend.arguments.specs import spec
 from evt.frontend.ops.define_op import define_op
 from evt.frontend.trace.symbols import Operand
-from evt.frontend.trace.tracer import trace
+from evt.frontend.tracer import trace
 from evt.ir.dtypes import f32, i32
 from evt.ir.errors import ArgumentError, TraceError
 from evt.ir.evaluate import evaluate

@@ -9,7 +9,7 @@ import pytest
 
 from evt.frontend.arguments.call import Signature
 from evt.frontend.arguments.constexpr import Constexpr
-from evt.frontend.watch.staleness import watching
+from evt.frontend.watch.observe import observe
 
 PRELUDE = """
 import array, collections, contextlib, contextvars, dataclasses, datetime, enum, functools, io
@@ -40,10 +40,9 @@ X, config = 1, Config()
 
 
 def watch(function, *args):
-    call = Signature(function).bind(args, {})
-    with watching() as watched:
-        call.invoke(1, call.leaves)
-    return watched
+    signature = Signature(function)
+    leaves, structure = signature.bind(args, {})
+    return observe(signature.call(1, structure, leaves), function, structure.skeleton)[1]
 
 
 def load(program):

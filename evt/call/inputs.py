@@ -1,18 +1,18 @@
 """The operands and arguments of one call, flattened."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evt.frontend.arguments.adapters import adapt
-from evt.frontend.arguments.operands import GroupedWeights
+from evt.frontend.arguments.operands import split_operands
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor, dense_strides
-from evt.ir.binding import Extents, bind_sizes
-from evt.ir.dims import ONE, Dim, as_shape
+from evt.ir.binding import Extents
+from evt.ir.dims import Dim, as_shape
 from evt.ir.dtypes import DType, boolean, f32, i32, i64
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Graph
+from evt.ir.product import Variant
 from evt.ir.spec import VECTOR_BYTES, Spec
 from evt.runtime.layout import Layout
 
@@ -21,48 +21,46 @@ Leaf = Tensor | Spec | bool | int | float | None
 
 
 class Inputs(NamedTuple):
-    a: Tensor | Spec
-    b: Tensor | Spec
-    offsets: Tensor | Spec | None  # Of a grouped product.
+    operands: Mapping[str, Leaf]  # The product's, by name.
+    variants: tuple[Variant, ...]
     arguments: Sequence[Leaf]
     structure: Structure  # Of the arguments.
 
     @classmethod
     def of(cls, a: object, b: object, arguments: Sequence[Leaf], structure: Structure) -> "Inputs":
-        offsets = None
-        if isinstance(b, GroupedWeights):
-            b, offsets = b.weights, _tensor(b.offsets, "offsets")
-            if offsets.dtype is not i32:
-                raise ArgumentError(f"`offsets` must be i32, not {offsets.dtype}")
-            if not _is_contiguous(offsets):
-                raise ArgumentError("`offsets` must be contiguous; pass a copy of it that is")
-        return cls(_tensor(a, "a"), _tensor(b, "b"), offsets, arguments, structure)
+        given, variants = split_operands(a, b)
+        operands = {name: _tensor(value, name) for name, value in given.items()}
+        return cls(operands, variants, arguments, structure)
 
     @property
     def leaves(self) -> tuple[Leaf, ...]:
-        """In the order of a kernel's ports."""
-        offsets = () if self.offsets is None else (self.offsets,)
-        return self.a, self.b, *offsets, *self.arguments
+        """In the order of a graph's inputs."""
+        return *self.operands.values(), *self.arguments
+
+    @property
+    def framework(self) -> str | None:
+        return getattr(self.operands["a"], "framework", None)
+
+    @property
+    def device(self) -> int | None:
+        devices = (leaf.device for leaf in self.leaves if isinstance(leaf, Tensor))
+        return next((device for device in devices if device is not None), None)
 
     def named(self) -> Iterator[tuple[str, Leaf]]:
-        offsets = () if self.offsets is None else ("offsets",)
-        return zip(("a", "b", *offsets, *self.structure.paths), self.leaves, strict=True)
+        return zip((*self.operands, *self.structure.paths), self.leaves, strict=True)
 
     def map(self, change: Callable[[Any], Any]) -> "Inputs":
-        a, b, offsets = map(change, self[:3])
-        return Inputs(a, b, offsets, list(map(change, self.arguments)), self.structure)
+        operands = {name: change(leaf) for name, leaf in self.operands.items()}
+        return self._replace(operands=operands, arguments=list(map(change, self.arguments)))
 
     def with_k_major_b_if_free(self) -> "Inputs":
         """A JAX user cannot choose strides. XLA gives a custom call the ones that it asks for."""
-        b = self.b
+        b = self.operands["b"]
         if not isinstance(b, Tensor) or b.framework != "jax" or len(b.shape) < 2:
             return self
         *batch, k, n = range(len(b.shape))
-        return self._replace(b=replace(b, strides=dense_strides(b.shape, (*batch, n, k))))
-
-    def bind(self, graph: Graph) -> dict[str, int]:
-        """The sizes at which these inputs, none of them a spec, run `graph`."""
-        return bind_sizes(graph, [None if x is None else shape_of(x) for x in self.leaves])
+        b = replace(b, strides=dense_strides(b.shape, (*batch, n, k)))
+        return self._replace(operands={**self.operands, "b": b})
 
 
 def dtype_of(leaf: Leaf) -> DType:
@@ -110,14 +108,10 @@ def _tensor(value: object, name: str) -> Tensor | Spec:
     return leaf
 
 
-def _is_contiguous(vector: Tensor | Spec) -> bool:
-    """Another rank is refused later, with the shape that it must have."""
-    if len(vector.shape) != 1:
-        return True
-    if isinstance(vector, Tensor):
-        return layout_of(vector).is_contiguous_along(0)
-    return vector.unit_axis == 0 or vector.shape == (ONE,)
+def shapes_of(leaves: Iterable[Leaf]) -> list[Extents | None]:
+    return [None if x is None else x.shape if isinstance(x, Tensor) else () for x in leaves]
 
 
-def shape_of(leaf: Leaf) -> Extents:
-    return leaf.shape if isinstance(leaf, Tensor) else ()
+def owners_of(leaves: Iterable[Leaf]) -> list[Any]:
+    """The arrays and numbers, as the caller gave them."""
+    return [leaf.owner if isinstance(leaf, Tensor) else leaf for leaf in leaves]

@@ -1,46 +1,44 @@
 """Builds, ahead of time, the kernels that calls with many values of m will choose."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from evt.api.inputs import Inputs, Leaf, shape_of
-from evt.api.launchable import Match
-from evt.api.layouts import check_result, choose_specs
-from evt.api.stages import Lowered, Program
 from evt.backend.config import Config
 from evt.build.parallel import build_each
 from evt.build.progress import progress
+from evt.call.function import Function
+from evt.call.inputs import Inputs, Leaf
+from evt.call.layouts import choose_specs
+from evt.call.trace import Trace
+from evt.compiler.stages import Compiled, Lowered
 from evt.frontend.arguments.call import flatten_out
 from evt.frontend.arguments.tensors import Tensor, dense_strides
 from evt.ir.binding import Extents, check_guards, extents
 from evt.ir.dims import Dim
 from evt.ir.errors import ArgumentError, ShapeError
 from evt.ir.spec import VECTOR_BYTES, Parameter, Spec
-from evt.ir.target import Target
 from evt.tuning import autotune, reuse, spills
 
-Matches = Callable[[Inputs], Iterator[Match]]
 
-
-def prebuild(
-    matches: Matches, inputs: Inputs, out: Any, m: Any, target: Target, device: int | None
-) -> list[Program]:
-    """The programs that the calls will run. Under `tune`, all that they will try."""
+def prebuild(function: Function, inputs: Inputs, out: Any, m: Any) -> dict[Compiled, Trace]:
+    """The kernels that the calls will run. Under `tune`, all that they will try."""
     # For each first choice, the lists of those that may take its place.
-    choices: dict[Program, dict[tuple[Config, ...], None]] = {}
-    counts = _row_counts(m)
+    choices: dict[Compiled, dict[tuple[Config, ...], None]] = {}
+    counts, device = _row_counts(m), inputs.device
+    traces: dict[Lowered, Trace] = {}
     # Calls that have the same options are planned once.
     wishes: dict[tuple[reuse.Equals, tuple[Config, ...]], None] = {}
     with progress(f"planning for {len(counts)} values of m"):
-        for lowered, sizes in _calls(matches, inputs, out, counts, target):
-            if lowered.trace.options.tune:
+        for trace, lowered, sizes in _calls(function, inputs, out, counts):
+            traces[lowered] = trace
+            if lowered.traced.options.tune:
                 for config in autotune.candidates(lowered, sizes):
-                    choices[lowered.program_with(config)] = {(): None}
+                    choices[lowered.compile(config)] = {(): None}
             else:
                 equals = reuse.Equals(lowered, lowered.equals(sizes))
                 wishes[equals, tuple(lowered.rank(sizes)[: spills.MAX_TRIED])] = None
@@ -49,13 +47,13 @@ def prebuild(
         first = covering[equals]
         choices.setdefault(first, {})[spills.next_choices(ranked, first)] = None
 
-    chosen: dict[Program, list[Program]] = {program: [] for program in choices}
+    chosen: dict[Compiled, list[Compiled]] = {kernel: [] for kernel in choices}
 
-    def build(first: Program) -> None:
+    def build(first: Compiled) -> None:
         chosen[first] += [spills.least_spilling(first, others, device) for others in choices[first]]
 
-    build_each(build, list(choices), f"prebuilding {next(iter(choices)).lowered.trace.name}")
-    return list(dict.fromkeys(program for programs in chosen.values() for program in programs))
+    build_each(build, list(choices), f"prebuilding {next(iter(choices)).lowered.traced.name}")
+    return {x: traces[x.lowered] for kernels in chosen.values() for x in kernels}
 
 
 def _row_counts(m: Any) -> list[int]:
@@ -69,20 +67,20 @@ def _row_counts(m: Any) -> list[int]:
 
 
 def _calls(
-    matches: Matches, inputs: Inputs, out: Any, counts: Sequence[int], target: Target
-) -> Iterator[tuple[Lowered, Mapping[str, int]]]:
+    function: Function, inputs: Inputs, out: Any, counts: Sequence[int]
+) -> Iterator[tuple[Trace, Lowered, Mapping[str, int]]]:
     """Takes the steps of a real call with each m, so that the sources are the very same."""
-    shape = shape_of(inputs.a)  # A spec has none.
-    rows = shape[-2] if len(shape) > 1 else counts[-1]
+    a, device = inputs.operands["a"], inputs.device
+    rows = a.shape[-2] if isinstance(a, Tensor) and len(a.shape) > 1 else counts[-1]
     inputs = inputs.map(partial(_stand_in, m=rows))
-    trace, graph, example = next(matches(inputs))
-    given = [_stand_in(leaf, rows) for leaf in flatten_out(out, trace.results)]
-    for parameter, leaf in zip(trace.named_results, given, strict=True):
-        if leaf is not None:
-            check_result(parameter, leaf, example)
+    first, example = function.match(inputs)
+    graph = first.executable.graph
+    given = [_stand_in(leaf, rows) for leaf in flatten_out(out, first.results)]
+    first.executable.check_out(given, example)
 
-    assert isinstance(inputs.a, Tensor)
-    *batch, _, depth = inputs.a.shape
+    a = inputs.operands["a"]
+    assert isinstance(a, Tensor)
+    *batch, _, depth = a.shape
     # Layouts depend on a size only through these facts of it, so most calls need no steps.
     parameters = (*graph.arguments, *graph.results)
     changing = {Dim.of("m"), *(x for p in parameters for x in p.spec.shape if "m" in x.symbols)}
@@ -91,22 +89,24 @@ def _calls(
         sizes = {**example, "m": count}
         lengths = (size.evaluate(sizes) for size in changing)
         facts = tuple((min(length, 2), length % VECTOR_BYTES) for length in lengths)
-        if facts in known and known[facts].trace is trace:
+        if facts in known:
             with suppress(ShapeError):
                 check_guards(known[facts].graph.guards, sizes)
-                yield known[facts], sizes
+                yield first, known[facts], sizes
                 continue
         resize = partial(_with_sizes, sizes)
         resized = inputs._replace(
-            a=_with_shape(inputs.a, (*batch, count, depth)),
+            operands={**inputs.operands, "a": _with_shape(a, (*batch, count, depth))},
             arguments=list(map(resize, graph.arguments, inputs.arguments)),
         )
-        match = next(matches(resized))
-        results = list(map(resize, graph.results, given))
-        specs = choose_specs(match.trace, resized, results, match.sizes)
-        lowered = known[facts] = match.trace.lower(specs, target)
-        check_guards(lowered.graph.guards, match.sizes)
-        yield lowered, match.sizes
+        trace, own = function.match(resized)
+        traced, results = trace.executable.traced, list(map(resize, graph.results, given))
+        specs = choose_specs(traced, resized.leaves, results, own)
+        lowered = traced.lower(specs, traced.target(device))
+        check_guards(lowered.graph.guards, own)
+        if trace is first:
+            known[facts] = lowered
+        yield trace, lowered, own
 
 
 def _stand_in(leaf: Leaf, m: int) -> Leaf:

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from evt.frontend.ops import dispatch
 from evt.frontend.trace.builder import Builder
 from evt.frontend.trace.results import make_outputs, name_results, returned_nodes
 from evt.frontend.trace.source_lines import find_location, is_users
@@ -40,7 +41,7 @@ def trace(
         symbols = Symbols()
         product = symbols.product(a, b, variants)
         parameters = [symbols.argument(argument) for argument in arguments]
-        builder = Builder(product, symbols.sizes, location)
+        builder = Builder(product, symbols.sizes, location, dispatch)
         with builder.tracing():
             paths, returned = _run(body, builder, parameters)
         default = bf16 if product.a.dtype.size == 1 else product.a.dtype

@@ -1,0 +1,80 @@
+"""The graphs that training needs beside a traced one. Each is traced like any other."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from evt.autodiff.differentiate import Backward, differentiable_results, differentiate, with_saved
+from evt.compiler.memo import Memo
+from evt.compiler.stages import Specs, Traced, with_specs
+from evt.ir.dims import Dim
+from evt.ir.errors import Error
+from evt.ir.graph import Form, Graph
+from evt.ir.nodes import Accumulator
+from evt.ir.target import Target
+from evt.passes.simplify import simplify
+
+
+class Gradients(NamedTuple):
+    backward: Backward
+    kernel: Traced | None
+    # Whether the kernel takes the real a and b. Otherwise any with k = 0 will do.
+    multiplies: bool
+
+
+class Derivative:
+    """How to differentiate a graph by some of its arguments. None stands for the product."""
+
+    def __init__(self, traced: Traced, target: Target, wanted: frozenset[int | None]) -> None:
+        self._origin, self._target, self._wanted = traced, target, wanted
+        self._gradients: Memo[frozenset[int], Gradients] = Memo(64)
+
+        self.graph = simplify(traced.passes.run(traced.graph, target, until=Form.ELEMENT), target)
+        self.results = differentiable_results(self.graph, wanted)
+        # Fewer cotangents never need more saved than all of them do.
+        self.complete = self.gradients(self.results)
+        self.saved = self.complete.backward.saved
+        if kernel := self.complete.kernel:
+            try:
+                kernel.lower(Specs.of(kernel.graph), target).best(None)
+            except Error as error:
+                error.message = (
+                    f"the backward pass of `{traced.name}` has no kernel: {error.message}"
+                )
+                raise
+
+    @cached_property
+    def forward(self) -> Traced:
+        """Gives the graph's results, and then the saved reductions."""
+        return self._traced("forward", with_saved(self.graph, self.saved))
+
+    def gradients(self, given: frozenset[int]) -> Gradients:
+        """For the results that have a cotangent."""
+        return self._gradients.obtain(given, lambda: self._derive(given))
+
+    def _derive(self, given: frozenset[int]) -> Gradients:
+        backward = differentiate(self.graph, self._wanted, given)
+        if not backward.graph.results:
+            return Gradients(backward, None, multiplies=False)
+        multiplies = bool(backward.graph.find(Accumulator)) or not _is_depth_free(self.graph)
+        return Gradients(backward, self._traced("backward", backward.graph), multiplies)
+
+    def _traced(self, suffix: str, graph: Graph) -> Traced:
+        """With no argument that is optional, or that broadcasts only in some calls."""
+        specs = (replace(x.spec, flexible=frozenset(), default=None) for x in graph.arguments)
+        return replace(
+            self._origin,
+            graph=replace(graph, arguments=with_specs(graph.arguments, specs)),
+            name=f"{self._origin.name}_{suffix}",
+            options=replace(self._origin.options, target=self._target),
+            result_paths=tuple(result.name for result in graph.results),
+            # The user's tile may be too large for more tensors than it was chosen for.
+            config_is_hint=True,
+        )
+
+
+def _is_depth_free(graph: Graph) -> bool:
+    """Whether k may change on its own."""
+    shapes = (graph.product.shape, *(argument.spec.shape for argument in graph.arguments))
+    others = [dim.symbols for shape in shapes for dim in shape] + [x.symbols for x in graph.guards]
+    return graph.product.k == Dim.of("k") and not any("k" in symbols for symbols in others)

@@ -1,0 +1,79 @@
+"""All that evt uses of PyTorch's private names. Check this file for each new release of it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._C._dynamo.guards import TensorGuards
+from torch._subclasses.functional_tensor import FunctionalTensor as FunctionalTensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
+
+_KEYS = torch._C._TorchDispatchModeKey
+
+without_modes = _disable_current_modes
+below_autograd = torch._C._AutoDispatchBelowAutograd
+count_writes = torch._C._increment_version
+# Of symbolic sizes: has the tracer guard or check that this holds.
+assume = torch._check
+
+
+def current_stream(device: int) -> Any:
+    # `torch.cuda.current_stream` would add several microseconds.
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
+def is_plain() -> bool:
+    """False inside a dual level, where any tensor may have a tangent, and any dispatch mode."""
+    return forward_ad._current_level < 0 and not torch._C._len_torch_dispatch_stack()
+
+
+def is_traced() -> bool:
+    """Whether tensors are fake, or `make_fx` or the like records a graph."""
+    modes = map(torch._C._get_dispatch_mode, (_KEYS.PROXY, _KEYS.FAKE))
+    early = torch._ops._get_dispatch_mode_pre_dispatch(_KEYS.PROXY)
+    return any(mode is not None for mode in (early, *modes))
+
+
+def make_check(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """Tells in one step whether distinct tensors are like these in all but address and values.
+
+    That covers class, type, device, shape, strides, `requires_grad` and the dispatch keys, which
+    show lazy negation, inference mode, autocast and `torch.jit.trace`.
+    """
+    guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    check: Callable[..., bool] = guards.check
+    return check
+
+
+def example_of(symbol: Any) -> Any:
+    """Its value in the call that is being traced, or None if that depends on data."""
+    return symbol.node.hint
+
+
+# Dynamo takes a second to import, so only these do.
+
+
+def load_comptime() -> Any:
+    """`comptime(function)` has Dynamo call `function(context)` while it compiles that line."""
+    from torch._dynamo.comptime import comptime
+
+    return comptime
+
+
+def constants_in(context: Any, name: str) -> list[Any]:
+    """The items of a list in the frame that Dynamo compiles, which it will guard."""
+    # `assume_constant_result` would do, but takes arbitrary objects only from PyTorch 2.13 on.
+    variable = context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker()
+    return [item.realize().guard_as_python_constant() for item in variable.items]
+
+
+def add_guard(holds: Callable[[], bool], why: str) -> None:
+    """Have Dynamo compile the current frame again whenever `holds()` is false."""
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    def evt_guard(builder: Any, guard: Any) -> None:
+        builder.add_python_lambda_leaf_guard_to_root(["holds()"], [why], {"holds": holds})
+
+    install_guard(GlobalStateSource().make_guard(evt_guard))
