@@ -137,9 +137,14 @@ def sizes_of(shape: Shape) -> dict[str, int]:
 
 
 def swept_shapes(seed: str, count: int) -> list[Shape]:
-    """A quarter are large. Few such are drawn otherwise, and models spend their time on them."""
-    large = count // 4
-    return [*drawn_shapes(seed, count - large), *drawn_shapes(seed, large, (1024, 2048, 512))]
+    """A quarter are large, and a sixth have few rows and wide weights.
+
+    Few such are drawn otherwise, and models spend their time on them.
+    """
+    large, few = count // 4, count // 6
+    wide = drawn_shapes(f"{seed} few", few, (9, 2048, 768), most=(128, 14336, 16384))
+    rest = drawn_shapes(seed, count - large - few)
+    return [*rest, *drawn_shapes(seed, large, (1024, 2048, 512)), *wide]
 
 
 def sweep(name: str, shapes: Sequence[Shape]) -> list[dict[str, Any]]:

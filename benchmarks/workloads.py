@@ -29,7 +29,9 @@ MODELS = (
 SEQUENCE, HEAD, EXPERTS = 2048, 128, 8
 
 
-def drawn_shapes(seed: int | str, count: int, least: Shape = (1, 256, 128)) -> tuple[Shape, ...]:
+def drawn_shapes(
+    seed: int | str, count: int, least: Shape = (1, 256, 128), most: Shape = (65536, 32768, 16384)
+) -> tuple[Shape, ...]:
     """Each size is even in its logarithm, and n and k are multiples of 64, as models' widths are.
 
     Those of `WORKLOADS` judge the cost model, so whoever fits it to them has to draw others.
@@ -41,7 +43,7 @@ def drawn_shapes(seed: int | str, count: int, least: Shape = (1, 256, 128)) -> t
 
     shapes: list[Shape] = []
     while len(shapes) < count:
-        m, n, k = map(size, least, (65536, 32768, 16384), (1, 64, 64))
+        m, n, k = map(size, least, most, (1, 64, 64))
         if m * n * k <= 1 << 39:
             shapes.append((m, n, k))
     return tuple(sorted(shapes))
@@ -162,7 +164,7 @@ WORKLOADS = {
         with_bias,
         None,
         {"cuBLASLt": cublaslt_gelu},
-        shapes=drawn_shapes(seed=2912, count=100),
+        shapes=drawn_shapes(seed=3012, count=100),
     ),
     "linear_gelu_aux": Workload(
         "bias + erf GELU, input stored too", erf_gelu_aux, with_bias, unfused_gelu_aux

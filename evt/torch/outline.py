@@ -38,7 +38,7 @@ def take_apart(value: Any, outline: list[Any], leaves: list[Any]) -> None:
         children = [getattr(value, name) for name in names]
     elif not callable(value) and _is_known(type(value)):
         names = tuple(name for name in _slots(type(value)) if hasattr(value, name))
-        names += tuple(vars(value)) if hasattr(value, "__dict__") else ()
+        names += tuple(vars(value)) if _has_dict(type(value)) else ()
         outline += ["record", type(value), names]
         children = [getattr(value, name) for name in names]
     else:
@@ -72,7 +72,11 @@ def put_together(outline: Iterator[Any], leaves: Iterator[Any]) -> Any:
 
 def _is_known(cls: type) -> bool:
     """Whether its instances may hold tensors. Those of other classes go by identity."""
-    return bool((cls.__dictoffset__ or _slots(cls)) and (ADAPTERS[cls] or CONTAINERS[cls]))
+    return bool((_has_dict(cls) or _slots(cls)) and (ADAPTERS[cls] or CONTAINERS[cls]))
+
+
+def _has_dict(cls: type) -> bool:
+    return cls.__dictoffset__ != 0
 
 
 def _slots(cls: type) -> tuple[str, ...]:
@@ -82,5 +86,5 @@ def _slots(cls: type) -> tuple[str, ...]:
     return tuple(name for name, member in members if isinstance(member, MemberDescriptorType))
 
 
-torch.compiler.assume_constant_result(_is_known)
-torch.compiler.assume_constant_result(_slots)
+for _function in (_is_known, _has_dict, _slots):
+    torch.compiler.assume_constant_result(_function)

@@ -121,7 +121,7 @@ def test_inductors_cache_keeps_two_functions_of_one_name_apart(tmp_path, monkeyp
     for gain in (2.0, 3.0, 2.0):
         torch.compiler.reset()
         fused = evt.epilogue(_times(gain), name="f")
-        assert same(torch.compile(Calling(fused), fullgraph=True)(a, b), gain * a @ b)
+        assert same(torch.compile(fused, fullgraph=True)(a, b), gain * a @ b)
 
 
 def _times(gain):

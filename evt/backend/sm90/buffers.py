@@ -88,7 +88,10 @@ def _most_stages(
     """The epilogue gives up buffers only where the main loop is short of them."""
     stage = tile.stage_bytes
     best, most = None, 1
-    for buffers in starmap(Buffers, product(*values)):
+    choices = list(starmap(Buffers, product(*values)))
+    if tile.is_cooperative:  # Its epilogue is not hidden, and has a barrier for each subtile.
+        choices.sort(key=lambda buffers: values[1].index(buffers.subtile_columns))
+    for buffers in choices:
         used = sum(_epilogue_budget(workload, tile, buffers).values())
         stages = min((workload.target.shared_memory - used) // stage, wanted or _MAX_STAGES)
         if stages > most:

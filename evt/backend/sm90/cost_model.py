@@ -26,53 +26,54 @@ _WORTH_SPLITTING = 1.02
 class Constants(NamedTuple):
     """A fit to an H100's times, by `benchmarks/fit_model.py`. Rates are for one cycle."""
 
-    launch: float = 3670
-    cluster_launch: float = 17.5  # For each doubling of a cluster.
-    split_launch: float = 522  # For a kernel that can split k.
-    late_launch: float = 396  # For one that leaves the next no room to get ready.
-    first_stage: float = 0.009  # For each of its bytes, before any work can start.
-    step: float = 0.668  # From one stage to the next.
-    tile: float = 362  # From one tile to the next.
-    overlap: float = 10.2  # The power in the norm of times that run side by side.
+    launch: float = 3620
+    cluster_launch: float = 15.1  # For each doubling of a cluster.
+    split_launch: float = 503  # For a kernel that can split k.
+    late_launch: float = 343  # For one that leaves the next no room to get ready.
+    first_stage: float = 0.00955  # For each of its bytes, before any work can start.
+    step: float = 0.647  # From one stage to the next.
+    tile: float = 370  # From one tile to the next.
+    overlap: float = 9.99  # The power in the norm of times that run side by side.
 
-    shared_rate: float = 113  # Bytes that the instructions read.
-    intake_rate: float = 84  # Bytes that reach one multiprocessor.
-    l2_rate: float = 4550  # Bytes for the whole card.
-    coalescing: float = 0.159  # The share of their reads of a that neighbouring blocks can merge,
-    lone_coalescing: float = 0.73  # and without clusters.
+    shared_rate: float = 118  # Bytes that the instructions read.
+    intake_rate: float = 85.7  # Bytes that reach one multiprocessor.
+    l2_rate: float = 4560  # Bytes for the whole card.
+    coalescing: float = 0.164  # The share of their reads of a that neighbouring blocks can merge,
+    lone_coalescing: float = 0.723  # and without clusters.
     far_rate: float = 8470  # Bytes that a wave needs for the first time.
-    read_rate: float = 2130  # Bytes from memory,
-    write_rate: float = 1780  # and to it.
-    last_write_rate: float = 7190  # Those of the last wave need only reach L2.
-    second_read: float = 0.334  # The share of b that few rows, in several clusters, read again.
-    half_rate_blocks: float = 16.7  # This many busy blocks get half of the memory's rate.
-    uneven_pairs: float = 0.277  # The share of idle multiprocessors whose bandwidth is then lost.
-    memory_overlap: float = 4.3  # As `overlap`.
+    read_rate: float = 2200  # Bytes from memory,
+    write_rate: float = 1700  # and to it.
+    last_write_rate: float = 7140  # Those of the last wave need only reach L2.
+    second_read: float = 0.325  # The share of b that few rows, in several clusters, read again.
+    half_rate_blocks: float = 19  # This many busy blocks get half of the memory's rate.
+    uneven_pairs: float = 0.283  # The share of idle multiprocessors whose bandwidth is then lost,
+    uneven_clusters: float = 0.148  # and where the blocks are in clusters.
+    memory_overlap: float = 5.56  # As `overlap`.
 
     # The clock falls as the card draws more power: for multiplying, and for each byte read.
-    multiply_power: float = 0.273
-    shared_power: float = 0.000599
+    multiply_power: float = 0.266
+    shared_power: float = 0.000632
     pingpong: float = 0.991  # Its main loop, against a cooperative one.
-    splitting: float = 0.00837  # How much longer that of a kernel that can split k is,
-    split_epilogue: float = 0.148  # and its epilogue, which has fewer registers.
-    promotion: float = 21  # For each band of each stage whose sums are promoted.
-    pingpong_promotion: float = 0.436  # More, as a share, where a lone warp group waits for them.
+    splitting: float = 0.00897  # How much longer that of a kernel that can split k is,
+    split_epilogue: float = 0.15  # and its epilogue, which has fewer registers.
+    promotion: float = 23.7  # For each band of each stage whose sums are promoted.
+    pingpong_promotion: float = 0.408  # More, as a share, where a lone warp group waits for them.
 
-    instruction: float = 0.00759  # For each element of a tile, with both warp groups at it.
-    element: float = 0.0212  # What any epilogue takes for each element,
-    byte: float = 0.0201  # and for each byte of it that goes through shared memory.
-    short_byte: float = 0.000384  # More for those that are stored in short lines.
-    pair: float = 0.0214  # Swapped operands trade sums for pairs of columns,
-    row_reduction: float = 0.394  # and reduce rows across more lanes.
-    subtile: float = 241
-    exposed: float = 0.814  # The share of a cooperative epilogue for which the tensor cores wait.
-    lone: float = 1.38  # How much longer one warp group takes by itself,
-    beside: float = 2.33  # and beside the other's main loop.
+    instruction: float = 0.0074  # For each element of a tile, with both warp groups at it.
+    element: float = 0.0211  # What any epilogue takes for each element,
+    byte: float = 0.0199  # and for each byte of it that goes through shared memory.
+    short_byte: float = 0.000326  # More for those that are stored in short lines.
+    pair: float = 0.0205  # Swapped operands trade sums for pairs of columns,
+    row_reduction: float = 0.382  # and reduce rows across more lanes.
+    subtile: float = 239
+    exposed: float = 0.83  # The share of a cooperative epilogue for which the tensor cores wait.
+    lone: float = 1.41  # How much longer one warp group takes by itself,
+    beside: float = 2.37  # and beside the other's main loop.
 
-    handover: float = 1620  # Until the owner of a split tile has the first sums,
+    handover: float = 1400  # Until the owner of a split tile has the first sums,
     helper: float = 1.1  # for each of its helpers,
-    helper_sum: float = 0.0816  # for each sum of each,
-    uneven_sum: float = 0.253  # and for each sum besides, where tiles are cut at different steps.
+    helper_sum: float = 0.0809  # for each sum of each,
+    uneven_sum: float = 0.266  # and for each sum besides, where tiles are cut at different steps.
 
 
 class Kernels(NamedTuple):
@@ -168,9 +169,10 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
     hidden = _overlapped(c.overlap, whole, (whole + epilogue * c.beside) / 2)
     period = np.where(x.is_pingpong, hidden, whole + epilogue * c.exposed)
     body = (waves - 1) * with_memory(period, reading + written / c.write_rate, all_blocks)
-    # Lone blocks first take one multiprocessor of each pair. Those that share a pair get less.
-    is_uneven = (blocks == 1) & (2 * last_blocks > _MULTIPROCESSORS)
-    rivals = last_blocks + c.uneven_pairs * is_uneven * (_MULTIPROCESSORS - last_blocks)
+    # Where blocks take more than half of the card, some get less than their share of memory.
+    lost = np.where(blocks == 1, c.uneven_pairs, c.uneven_clusters)
+    idle = (2 * last_blocks > _MULTIPROCESSORS) * (_MULTIPROCESSORS - last_blocks)
+    rivals = last_blocks + lost * idle
     last = with_memory(last_steps * step(last_blocks), reading * last_steps / steps, rivals)
     last_epilogue = epilogue * np.where(x.is_pingpong, c.lone, 1)
     end = with_memory(last_epilogue, written / c.last_write_rate, left * blocks)
