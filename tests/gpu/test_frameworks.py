@@ -115,10 +115,8 @@ def test_autocast_and_make_fx_after_a_warm_call():
     with torch.autocast("cuda", torch.float16):
         for _ in range(2):
             check(block(a.float(), b.bfloat16(), *rest), inputs())
-    # The shortcut for f16 must not serve here. The patch spares the build of a kernel for bf16.
-    with torch.autocast("cuda", torch.bfloat16), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(block, "_run", lambda inputs, out: (inputs.a.dtype, None))
-        assert block(a, b, *rest) is evt.bf16
+    with torch.autocast("cuda", torch.bfloat16):  # The shortcut for f16 must not serve here.
+        assert block(a, b, *rest)[0].dtype == torch.bfloat16
     graph = make_fx(lambda a: block(a, b, *rest))(torch.zeros_like(a))
     check(graph(a), inputs())
 

@@ -101,16 +101,6 @@ struct BoxLoad : Box<Tiling, Element const, View, kRowAxis, kColumnAxis,
     Base node;
     Site tile;
 
-    // The subtiles for which there is no buffer yet can at least come as far as L2.
-    CUTLASS_DEVICE void begin() {
-      if (!is_elected()) return;
-      CUTLASS_PRAGMA_NO_UNROLL
-      for (int i = Tiling::kLoadStages; i < Tiling::kSubtiles; ++i) {
-        Boxes::for_panels(corner_of(i % Tiling::kRowSlots, i / Tiling::kRowSlots),
-                          [&](auto const& corner, int) { node.params->map.prefetch(corner); });
-      }
-    }
-
     CUTLASS_DEVICE void step(uint64_t* full, int epi_m, int epi_n, unsigned iteration, bool issue) {
       if (!issue) return;
       auto& barrier = *reinterpret_cast<Barrier*>(full);
