@@ -16,7 +16,6 @@ from scipy.optimize import least_squares
 import evt
 from benchmarks.sweep import lowered_of
 from evt.backend.family import Problem
-from evt.backend.plan.workload import workload_of
 from evt.backend.sm90.cost_model import Constants, Kernels, estimate
 from evt.backend.sm90.family import FAMILY
 
@@ -37,7 +36,7 @@ def read_samples(rows: list[dict[str, Any]]) -> Samples:
     parts, sizes, cycles, numbers = [], [], [], []
     for number, row in enumerate(rows):
         lowered = lowered_of(row["workload"])
-        workload = workload_of(lowered.graph, lowered.target)
+        workload = lowered.chooser.workload
         configs = [evt.Config(**config) for config, _ in row["times"]]
         parts.append(Kernels.of([FAMILY.complete(workload, config) for config in configs]))
         sizes += [(1, *row["shape"])] * len(configs)

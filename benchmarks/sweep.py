@@ -149,7 +149,7 @@ def swept_shapes(seed: str, count: int) -> list[Shape]:
 
 def sweep(name: str, shapes: Sequence[Shape]) -> list[dict[str, Any]]:
     lowered = lowered_of(name)
-    ranked = {shape: lowered.rank(sizes_of(shape))[:_MOST_CONFIGS] for shape in shapes}
+    ranked = {shape: lowered.chooser.rank(sizes_of(shape))[:_MOST_CONFIGS] for shape in shapes}
     programs = {x: lowered.compile(x) for configs in ranked.values() for x in configs}
     build_each(lambda program: program.launcher(0), list(programs.values()), f"sweeping {name}")
     interface = lowered.best(None).plan.interface

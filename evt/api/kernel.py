@@ -8,11 +8,10 @@ from evt.api.front import Front
 from evt.backend.config import Config
 from evt.backend.emit.bundle import bundle_kernel, bundle_types
 from evt.backend.emit.draw import draw, find_graphviz
-from evt.backend.emit.explain import explain
-from evt.backend.emit.render import render_header
+from evt.backend.emit.render import explain, render_header
 from evt.backend.plan.planner import Plan, with_defaults
 from evt.build.library import build
-from evt.build.nvcc_log import resource_usage
+from evt.build.nvcc_log import spill_bytes
 from evt.call.function import Function, Snapshot
 from evt.call.inputs import Inputs
 from evt.call.trace import Trace
@@ -79,7 +78,7 @@ class Kernel(Front):
         """Compile into the cache, which needs nvcc but no GPU. Returns the shared library."""
         compiled = self._compiled
         library = build(compiled.sources, compiled.architecture(self._device))
-        report_spill(compiled, resource_usage(library).spill_bytes)
+        report_spill(compiled, spill_bytes(library))
         return library
 
     def __repr__(self) -> str:

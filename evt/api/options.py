@@ -8,9 +8,9 @@ from typing import Any
 from evt.backend.config import Config
 from evt.backend.targets import get_target
 from evt.compiler.options import Options  # Pickles of epilogues name it here.
+from evt.ir import Target
 from evt.ir.dtypes import as_dtype
 from evt.ir.errors import ArgumentError
-from evt.ir.target import Target
 from evt.passes.manager import Pass
 
 

@@ -12,13 +12,12 @@ from itertools import permutations
 from typing import NamedTuple
 
 from evt.autodiff.transpose import Cotangent, Transposer, kept_axes, varying_nodes
-from evt.ir import nodes
+from evt.ir import Node, nodes
 from evt.ir.dims import ONE, Dim, Shape, volume
 from evt.ir.dtypes import DType, f32
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, rewrite, walk
 from evt.ir.index import Index
-from evt.ir.nodes import Node
 from evt.ir.product import Product
 from evt.ir.reducers import SUM
 from evt.ir.sizes import PRODUCT_SIZES
@@ -210,7 +209,7 @@ class _Assembler:
 def _renumbered(roots: Sequence[Node], arguments: Sequence[int]) -> tuple[Node, ...]:
     positions = {old: new for new, old in enumerate(arguments)}
 
-    def rule(node: Node) -> Node:
+    def rule(node: Node, _: Node) -> Node:
         if not isinstance(action := node.action, nodes.Load | nodes.Scalar):
             return node
         return node.derive(replace(action, argument=positions[action.argument]), *node.operands)

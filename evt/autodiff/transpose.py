@@ -11,17 +11,15 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from evt.autodiff.formulas import Reduce, through_op, through_reduction
-from evt.ir import nodes
+from evt.ir import OPS, Graph, Node, nodes
 from evt.ir.dims import Dim
 from evt.ir.dtypes import Kind, f32
-from evt.ir.graph import Graph
 from evt.ir.index import Index
-from evt.ir.nodes import Node
-from evt.ir.ops import OPS
 from evt.ir.product import Product
 from evt.ir.reducers import AMAX, AMIN, SHIFTED_LOGSUMEXP, SUM, Reducer
 from evt.ir.views import Bound, View
-from evt.passes.fold_loads import Elements, apply, constant, select
+from evt.passes.arithmetic import apply, constant, select
+from evt.passes.fold_loads import Elements
 from evt.passes.propagate import cast
 
 _ZERO = constant(0.0, f32)

@@ -10,9 +10,8 @@ import numpy as np
 
 from evt.backend.config import Config
 from evt.backend.visitors.implementations import Implementations, SharedNeed
-from evt.ir.graph import Graph
+from evt.ir import Graph, Target
 from evt.ir.product import Product
-from evt.ir.target import Target
 
 Size = TypeVar("Size")
 

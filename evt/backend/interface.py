@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evt.backend.names import Scope, identifier
+from evt.ir import Graph
 from evt.ir.dims import ONE, Dim
 from evt.ir.dtypes import boolean, f32, i32, i64
-from evt.ir.graph import Graph
 from evt.ir.nodes import Load, Store
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.spec import Parameter, Spec

@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
+from evt.ir import Target
 from evt.ir.dims import ONE
 from evt.ir.dtypes import DType, bf16, e4m3, e5m2, f16, f32, i8
 from evt.ir.errors import TargetError
 from evt.ir.nodes import Access
 from evt.ir.product import Product
 from evt.ir.spec import VECTOR_BYTES, Spec
-from evt.ir.target import Target
 
 _VECTORS = frozenset((Access.DIRECT, Access.SCALAR, Access.ROW, Access.COLUMN))
 # Cards from 8.9 on. Those of 12.x have SM89's tensor instructions and its shared memory.

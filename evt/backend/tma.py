@@ -6,8 +6,7 @@ from evt.backend.config import Config, require
 from evt.backend.family import ceil_div
 from evt.backend.targets import is_k_major
 from evt.backend.visitors.implementations import SharedNeed
-from evt.ir import nodes
-from evt.ir.graph import Graph
+from evt.ir import Graph, nodes
 from evt.ir.nodes import Access
 from evt.ir.product import Product
 from evt.ir.tiling import SUBTILE_ROWS, box_of, least_subtile_columns

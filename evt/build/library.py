@@ -5,14 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from evt.backend.emit.render import Sources
 from evt.build import cache, toolchain
 from evt.build.nvcc_log import LOG, first_errors
 from evt.ir.errors import BuildError
-
-if TYPE_CHECKING:
-    from evt.backend.emit.render import Sources
 
 # The host's code only fills in arguments. The device's is fully optimised at any level.
 _HOST_FLAGS = ("-std=c++17", "-O1", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden", "-shared")
@@ -74,7 +71,7 @@ class Library:
             )
 
 
-def kernel_library(sources: "Sources", architecture: str) -> Library:
+def kernel_library(sources: Sources, architecture: str) -> Library:
     """For an architecture such as "80" or "90a"."""
     name, cutlass = sources.name, toolchain.cutlass_include_dir()
     # Only `include` is searched for <...>, so a kernel called `math` does not hide <math.h>.
@@ -89,20 +86,9 @@ def kernel_library(sources: "Sources", architecture: str) -> Library:
     )
 
 
-def build(sources: "Sources", architecture: str) -> Path:
+def build(sources: Sources, architecture: str) -> Path:
     return kernel_library(sources, architecture).build()
 
 
-def is_cached(sources: "Sources", architecture: str) -> bool:
+def is_cached(sources: Sources, architecture: str) -> bool:
     return kernel_library(sources, architecture).find() is not None
-
-
-def build_library(
-    name: str,
-    files: Mapping[str, str],
-    arguments: Sequence[str],
-    *,
-    include_dirs: Mapping[Path, str],
-    message: str,
-) -> Path:
-    return Library(name, files, arguments, include_dirs, message).build()

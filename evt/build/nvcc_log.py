@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 LOG = "build.log"
 # ptxas parks a few values outside the loops of many kernels.
@@ -12,21 +11,10 @@ _ERRORS_SHOWN = 5
 _LINE_WIDTH = 240  # A template's name can fill pages.
 
 
-class Usage(NamedTuple):
-    """What ptxas reports for each thread of a library's most demanding kernel."""
-
-    registers: int
-    spill_bytes: int
-
-
-def resource_usage(library: Path) -> Usage:
-    """Read from the log that a build keeps beside the library."""
+def spill_bytes(library: Path) -> int:
+    """For each thread of its most demanding kernel, by the log that its build has left."""
     report = library.with_name(LOG).read_text(encoding="utf-8")
-
-    def largest(pattern: str) -> int:
-        return max(map(int, re.findall(pattern, report)), default=0)
-
-    return Usage(largest(r"Used (\d+) registers"), largest(r"(\d+) bytes spill stores"))
+    return max(map(int, re.findall(r"(\d+) bytes spill stores", report)), default=0)
 
 
 def first_errors(output: str) -> str:

@@ -78,7 +78,7 @@ class Executable:
             compiled = tuned(lowered.best(sizes), sizes, leaves, device, make_launch)
             report_spill(compiled, compiled.spill_bytes(device))
         else:
-            built = Equals(lowered, lowered.equals(sizes)).prefer_built(device)
+            built = Equals(lowered, lowered.chooser.equals(sizes)).prefer_built(device)
             compiled = replace_if_spilling(built, sizes, device)
         return make_launch(compiled, fresh=fresh)
 

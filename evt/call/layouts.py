@@ -8,7 +8,7 @@ from evt.call.inputs import Leaf, dtype_of, layout_of
 from evt.compiler.stages import Specs, Traced
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import extents
-from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.spec import VECTOR_BYTES, Parameter, Spec
 from evt.runtime.layout import Layout
 
 
@@ -19,10 +19,10 @@ def choose_specs(
     graph = traced.graph
     a, b, *_ = laid_out = [_laid_out(x.spec, y) for x, y in zip(graph.inputs, inputs, strict=True)]
     results = []
-    for parameter, leaf in zip(traced.results, out, strict=True):
-        spec = parameter.spec
+    for path, result, leaf in zip(traced.result_paths, graph.results, out, strict=True):
+        spec = result.spec
         if leaf is not None:
-            check_result(parameter, leaf, sizes)
+            check_result(Parameter(path, spec), leaf, sizes)
             results.append(_laid_out(replace(spec, dtype=dtype_of(leaf)), leaf))
         elif sizes is not None:
             results.append(Layout.dense(spec.dtype, extents(spec, sizes)).describe(spec))

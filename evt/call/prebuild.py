@@ -40,8 +40,8 @@ def prebuild(function: Function, inputs: Inputs, out: Any, m: Any) -> dict[Compi
                 for config in autotune.candidates(lowered, sizes):
                     choices[lowered.compile(config)] = {(): None}
             else:
-                equals = reuse.Equals(lowered, lowered.equals(sizes))
-                wishes[equals, tuple(lowered.rank(sizes)[: spills.MAX_TRIED])] = None
+                equals = reuse.Equals(lowered, lowered.chooser.equals(sizes))
+                wishes[equals, tuple(lowered.chooser.rank(sizes)[: spills.MAX_TRIED])] = None
         covering = reuse.cover([equals for equals, _ in wishes], device)
     for equals, ranked in wishes:
         first = covering[equals]

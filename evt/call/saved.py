@@ -8,8 +8,8 @@ from evt.backend.targets import get_target
 from evt.call.executable import Executable
 from evt.compiler.options import Options
 from evt.compiler.stages import Specs, Traced
+from evt.ir import Graph
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Graph
 from evt.ir.text import from_text, to_text
 
 

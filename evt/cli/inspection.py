@@ -9,8 +9,8 @@ from typer import Option
 from evt.api.files import write_files
 from evt.api.kernel import picture_of
 from evt.cli.request import Request
+from evt.ir import Graph
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Graph
 from evt.ir.printer import format_graph
 
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}

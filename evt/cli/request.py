@@ -11,11 +11,10 @@ import evt
 from evt.backend.targets import get_target
 from evt.cli import values
 from evt.cli.loading import load, running_users_code
+from evt.ir import Graph, Target
 from evt.ir.dtypes import i32
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Graph
 from evt.ir.spec import Spec
-from evt.ir.target import Target
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:

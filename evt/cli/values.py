@@ -8,9 +8,9 @@ from typing import Any
 
 import evt
 from evt.backend.targets import get_target
+from evt.ir import Target
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import Spec
-from evt.ir.target import Target
 
 _NAMED = re.compile(r"\s*(?P<name>[^\W\d]\w*)\s*=(?P<value>.*)", re.DOTALL)
 _SPEC_START = re.compile(r"\s*[\w.]+\s*\[")

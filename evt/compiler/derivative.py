@@ -7,11 +7,10 @@ from typing import NamedTuple
 from evt.autodiff.differentiate import Backward, differentiable_results, differentiate, with_saved
 from evt.compiler.memo import Memo
 from evt.compiler.stages import Specs, Traced, with_specs
+from evt.ir import Form, Graph, Target
 from evt.ir.dims import Dim
 from evt.ir.errors import Error
-from evt.ir.graph import Form, Graph
 from evt.ir.nodes import Accumulator
-from evt.ir.target import Target
 from evt.passes.simplify import simplify
 
 

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from evt.backend.config import Config
+from evt.ir import Graph, Target
 from evt.ir.dtypes import DType
-from evt.ir.graph import Graph
-from evt.ir.target import Target
 from evt.passes.manager import Pass
 
 

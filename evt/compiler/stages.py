@@ -7,26 +7,26 @@ from typing import NamedTuple
 
 from evt.backend.config import Config
 from evt.backend.emit.render import Sources, render
-from evt.backend.plan import heuristics
-from evt.backend.plan.planner import Plan, make_plan
+from evt.backend.plan.heuristics import Chooser
+from evt.backend.plan.planner import make_plan
+from evt.backend.plan.workload import workload_of
 from evt.backend.targets import SM90, fit_target, target_for_capability
 from evt.build.library import build, is_cached
-from evt.build.nvcc_log import resource_usage
+from evt.build.nvcc_log import spill_bytes
 from evt.build.toolchain import check_driver
 from evt.compiler.memo import Memo
 from evt.compiler.options import Options
+from evt.ir import Form, Graph, Target
 from evt.ir.errors import TargetError
-from evt.ir.graph import Form, Graph
 from evt.ir.nodes import Node, Output
 from evt.ir.outputs import cast_result, output
 from evt.ir.spec import Parameter, Spec
-from evt.ir.target import Target
 from evt.passes.manager import PassManager
 from evt.passes.pipeline import PASSES
 from evt.runtime import driver
 from evt.runtime.launcher import Launcher
-from evt.runtime.overlap import Aliasing, find_aliasing
-from evt.runtime.zeros import Zeros, find_zeros
+from evt.runtime.overlap import find_aliasing
+from evt.runtime.zeros import find_zeros
 
 
 class Specs(NamedTuple):
@@ -75,12 +75,6 @@ class Traced:
     )
 
     @cached_property
-    def results(self) -> tuple[Parameter, ...]:
-        """By their paths. The graph has them by their names in C."""
-        pairs = zip(self.graph.results, self.result_paths, strict=True)
-        return tuple(replace(result, name=path) for result, path in pairs)
-
-    @cached_property
     def element_form(self) -> Graph:
         """With only the built-in passes. It has every guard that a kernel will have."""
         return PassManager(PASSES).run(self.graph, self.options.target or SM90, until=Form.ELEMENT)
@@ -107,31 +101,17 @@ class Lowered:
         self.target, self.reason = fit_target(target, graph.product, tf32=options.tf32)
         self.graph = traced.passes.run(graph, self.target, options.dump)
         self._compiled: Memo[Config, Compiled] = Memo(64)
-        self.overrides = options.config
-        if traced.config_is_hint:
-            try:
-                self.rank(None)
-            except TargetError:
-                self.overrides = Config()
-
-    @cached_property
-    def aliasing(self) -> Aliasing:
-        return find_aliasing(self.graph)
-
-    @cached_property
-    def zeros(self) -> tuple[Zeros, ...]:
-        return find_zeros(self.graph)
-
-    def rank(self, sizes: Mapping[str, int] | None) -> list[Config]:
-        """Complete configurations, the best for these sizes first. Each runs at any others too."""
-        return heuristics.rank(self.graph, self.target, self.overrides, sizes)
-
-    def equals(self, sizes: Mapping[str, int]) -> tuple[Config, ...]:
-        """The best configuration, and those that can take its place without anyone noticing."""
-        return heuristics.equals(self.graph, self.target, self.overrides, sizes)
+        self.aliasing, self.zeros = find_aliasing(self.graph), find_zeros(self.graph)
+        workload = workload_of(self.graph, self.target)
+        try:
+            self.chooser = Chooser(workload, options.config)
+        except TargetError:
+            if not traced.config_is_hint:
+                raise
+            self.chooser = Chooser(workload, Config())
 
     def best(self, sizes: Mapping[str, int] | None) -> "Compiled":
-        return self.compile(self.rank(sizes)[0])
+        return self.compile(self.chooser.rank(sizes)[0])
 
     def compile(self, config: Config) -> "Compiled":
         """`config` is complete."""
@@ -142,13 +122,11 @@ class Compiled:
     """One `.cu` file. nvcc runs only once a launcher is asked for."""
 
     def __init__(self, lowered: Lowered, config: Config) -> None:
-        traced = lowered.traced
+        traced, chooser = lowered.traced, lowered.chooser
         self.lowered, self.name = lowered, traced.name
-        self.plan: Plan = make_plan(
-            lowered.graph,
-            lowered.target,
-            config,
-            name=traced.name,
+        self.plan = make_plan(
+            chooser.family.complete(chooser.workload, config),
+            traced.name,
             fast_math=traced.options.fast_math,
             python_source=traced.python_source,
             reason=lowered.reason,
@@ -194,8 +172,7 @@ class Compiled:
 
     def spill_bytes(self, device: int | None) -> int:
         """Builds it, to see."""
-        library = self.launcher(device).library
-        return self._spills.obtain(device, lambda: resource_usage(library).spill_bytes)
+        return self._spills.obtain(device, lambda: spill_bytes(self.launcher(device).library))
 
 
 def with_specs(parameters: Sequence[Parameter], specs: Iterable[Spec]) -> tuple[Parameter, ...]:

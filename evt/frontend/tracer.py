@@ -12,10 +12,10 @@ from evt.frontend.trace.source_lines import find_location, is_users
 from evt.frontend.trace.symbols import Operand, Symbols
 from evt.frontend.trace.type_lookups import with_type_lookups
 from evt.frontend.trace.value import Value
+from evt.ir import Graph
 from evt.ir.dims import ONE, Dim, Guard
 from evt.ir.dtypes import DType, bf16
 from evt.ir.errors import Error, Location, ShapeError, TraceError
-from evt.ir.graph import Graph
 from evt.ir.nodes import Accumulator, Argument, Node, Scalar
 from evt.ir.product import Variant
 from evt.ir.sizes import PRODUCT_SIZES, Sizes

@@ -68,7 +68,7 @@ class Graph:
 
     def rewrite(self, rule: Callable[[Node], Node]) -> "Graph":
         """Replace each node by `rule(node)`. The rule sees operands that are already replaced."""
-        return self.with_roots(rewrite(self.roots, rule))
+        return self.with_roots(rewrite(self.roots, lambda node, _: rule(node)))
 
 
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
@@ -86,10 +86,11 @@ def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> 
                 stack.extend((operand, False) for operand in reversed(node.operands))
 
 
-def rewrite(roots: tuple[Node, ...], rule: Callable[[Node], Node]) -> tuple[Node, ...]:
+def rewrite(roots: tuple[Node, ...], rule: Callable[[Node, Node], Node]) -> tuple[Node, ...]:
+    """The rule gets each node with its operands replaced, and as it was."""
     replaced: dict[Node, Node] = {}
     for node in walk(roots):
-        replaced[node] = rule(node.with_operands(tuple(replaced[x] for x in node.operands)))
+        replaced[node] = rule(node.with_operands(tuple(replaced[x] for x in node.operands)), node)
     return tuple(replaced[root] for root in roots)
 
 

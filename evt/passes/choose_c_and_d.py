@@ -5,11 +5,9 @@ They are the cheapest of their kind: D's buffer exists in any case, and C can sh
 
 from dataclasses import replace
 
-from evt.ir import nodes
+from evt.ir import Graph, Target, nodes
 from evt.ir.dtypes import f32
-from evt.ir.graph import Graph
 from evt.ir.nodes import Access, Node
-from evt.ir.target import Target
 from evt.ir.tiling import plain_axes
 
 

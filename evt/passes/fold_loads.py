@@ -5,18 +5,17 @@ arrives at the arguments, and becomes the view of their loads.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from evt.ir import nodes
+from evt.ir import Node, nodes
 from evt.ir.dims import ONE, Dim
-from evt.ir.dtypes import DType, boolean, i32, i64
+from evt.ir.dtypes import boolean, i32, i64
 from evt.ir.errors import FusionError
 from evt.ir.graph import MAX_NODES, walk
 from evt.ir.index import Index, Var
-from evt.ir.nodes import Node
-from evt.ir.ops import OPS
 from evt.ir.tiling import steady_run
 from evt.ir.views import Bound, View
+from evt.passes.arithmetic import Formula, apply, constant, select
 from evt.passes.propagate import cast
 
 # Asks for elements of operands, and is sent them, so that long chains need no recursion.
@@ -32,20 +31,6 @@ REDUCED_ARGUMENT = (
 def element(like: Node, action: nodes.Action, *operands: Node, name: str | None = None) -> Node:
     """An element-form node that stands for `like`. `name` serves if the user gave it none."""
     return Node(action, operands, like.dtype, (), like.name or name, like.location)
-
-
-def constant(value: bool | int | float, dtype: DType) -> Node:
-    return Node(nodes.Constant(value), (), dtype)
-
-
-def apply(name: str, *operands: Node) -> Node:
-    op, dtypes = OPS[name], [operand.dtype for operand in operands]
-    promoted = tuple(map(cast, operands, op.operand_types(dtypes)))
-    return Node(nodes.Pointwise(op), promoted, op.result_type(dtypes))
-
-
-def select(condition: Node, chosen: Node, other: Node) -> Node:
-    return cast(apply("where", condition, chosen, other), chosen.dtype)
 
 
 def check_size(node: Node, view: View) -> None:
@@ -110,18 +95,18 @@ class Elements:
         is_small = index.variables <= set("lmn") and not _multiplies(index)
         dtype = i32 if is_small else i64
 
-        def variable(var: Var) -> _Integer:
+        def variable(var: Var) -> Formula:
             sources = (node for node, lookup in self._lookups.items() if lookup == var)
             own = Node(nodes.Coordinate(var.name), (), i32, name=var.name)
-            return _Integer(cast(next(sources, own), dtype))
+            return Formula(cast(next(sources, own), dtype))
 
-        def size(dim: Dim) -> _Integer:
+        def size(dim: Dim) -> Formula:
             number = dim.constant
-            return _Integer(
+            return Formula(
                 Node(nodes.SizeOf(dim) if number is None else nodes.Constant(number), (), dtype)
             )
 
-        result: _Integer = index.compute(variable, size)
+        result: Formula = index.compute(variable, size)
         return result.node
 
     def inside(self, bounds: tuple[Bound, ...]) -> Node:
@@ -206,20 +191,3 @@ def _multiplies(index: Index) -> bool:
         coefficient != ONE or (not isinstance(atom, Var) and _multiplies(atom.dividend))
         for atom, coefficient in index.terms
     )
-
-
-@dataclass(frozen=True)
-class _Integer:
-    node: Node
-
-    def __add__(self, other: "_Integer") -> "_Integer":
-        return _Integer(apply("add", self.node, other.node))
-
-    def __mul__(self, other: "_Integer") -> "_Integer":
-        return _Integer(apply("mul", self.node, other.node))
-
-    def __floordiv__(self, other: "_Integer") -> "_Integer":
-        return _Integer(apply("floordiv", self.node, other.node))
-
-    def __mod__(self, other: "_Integer") -> "_Integer":
-        return _Integer(apply("mod", self.node, other.node))

@@ -8,18 +8,17 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from evt.ir import nodes
+from evt.ir import Graph, Node, nodes
 from evt.ir.dims import ONE, ZERO, Dim, Guard, Shape, volume
 from evt.ir.dtypes import i32, i64
 from evt.ir.errors import FusionError
-from evt.ir.graph import Graph
 from evt.ir.index import Index
-from evt.ir.nodes import Node
 from evt.ir.ops import DETACH
 from evt.ir.reducers import AMAX, AMIN, ARGMAX, NOWHERE, SHIFTED_LOGSUMEXP
 from evt.ir.tiling import column_in_run, in_runs, varies_in_runs
 from evt.ir.views import Bound, View
-from evt.passes.fold_loads import Elements, apply, constant, element, select
+from evt.passes.arithmetic import apply, constant, select
+from evt.passes.fold_loads import Elements, element
 from evt.passes.propagate import cast
 
 _WHOLE_PAIRS = "to take one column of each pair, the last pair has to be whole"

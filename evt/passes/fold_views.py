@@ -9,16 +9,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
-from evt.ir import nodes
+from evt.ir import Node, Target, nodes
 from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
 from evt.ir.dtypes import Kind, i32
 from evt.ir.errors import OTHER_TILE, FusionError
 from evt.ir.graph import Graph, tile_values, walk
 from evt.ir.index import Index
-from evt.ir.nodes import Node
 from evt.ir.reducers import AMAX
 from evt.ir.sizes import PRODUCT_SIZES
-from evt.ir.target import Target
 from evt.ir.views import Bound, View
 from evt.passes.fold_loads import REDUCED_ARGUMENT, Elements, check_size, element
 from evt.passes.fold_placement import Piece, Placer

@@ -4,10 +4,9 @@ A CUTLASS tree evaluates all of its own children. So a value with several users 
 own, and so is each node downstream of one, with its operands: these are joined by edges instead.
 """
 
-from evt.ir import nodes
+from evt.ir import Target, nodes
 from evt.ir.graph import Graph, count_uses, walk
 from evt.ir.nodes import Access, Node
-from evt.ir.target import Target
 
 
 def form_trees(graph: Graph, target: Target) -> Graph:

@@ -6,10 +6,8 @@ the math is. Only a node that looks beyond its own element, such as a `Pick`, st
 
 from collections import defaultdict
 
-from evt.ir import nodes
+from evt.ir import Node, Target, nodes
 from evt.ir.graph import Graph, walk
-from evt.ir.nodes import Node
-from evt.ir.target import Target
 
 _MATH = (nodes.Pointwise, nodes.Cast, nodes.Constant)
 

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from evt.ir import Form, Graph, Target
 from evt.ir.errors import PassError
-from evt.ir.graph import Form, Graph
-from evt.ir.target import Target
 from evt.ir.verify import verify
 
 Transform = Callable[[Graph, Target], Graph]

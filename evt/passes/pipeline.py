@@ -1,6 +1,6 @@
 """The passes that every epilogue goes through."""
 
-from evt.ir.graph import Form
+from evt.ir import Form
 from evt.passes.choose_c_and_d import choose_c_and_d
 from evt.passes.fold_views import fold_views
 from evt.passes.form_fma import form_fma

@@ -2,12 +2,10 @@
 
 from dataclasses import fields, replace
 
-from evt.ir import nodes
+from evt.ir import Graph, Target, nodes
 from evt.ir.dims import Dim
 from evt.ir.dtypes import DType
-from evt.ir.graph import Graph
 from evt.ir.nodes import Action, Node
-from evt.ir.target import Target
 
 
 def propagate(graph: Graph, target: Target) -> Graph:

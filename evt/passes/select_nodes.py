@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evt.ir import nodes
-from evt.ir.graph import Graph
+from evt.ir import Target, nodes
+from evt.ir.graph import Graph, rewrite
 from evt.ir.nodes import Access, Node
 from evt.ir.spec import Spec
-from evt.ir.target import Target
 from evt.ir.tiling import box_of, least_subtile_columns, plain_axes, repeat_width
 from evt.ir.views import View
 
@@ -29,7 +28,7 @@ def select_nodes(graph: Graph, target: Target) -> Graph:
     # Tiles that go through shared memory need buffers there. Past the target's room for them, the
     # rest go directly, loads before stores, since those gain less.
     room = target.staged_row_bytes
-    chosen: dict[Node, Access] = {}
+    chosen: dict[Node, nodes.Action] = {}
     moves: list[tuple[Node, nodes.Load | nodes.Store]] = [*graph.find(nodes.Store)]
     moves += graph.find(nodes.Load)
     for node, action in moves:
@@ -39,15 +38,12 @@ def select_nodes(graph: Graph, target: Target) -> Graph:
             access, room = (
                 (access, room - row_bytes) if row_bytes <= room else (Access.DIRECT, room)
             )
-        chosen[node] = access
+        chosen[node] = replace(action, access=access)
 
-    replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
-        operands = tuple(replaced[operand] for operand in node.operands)
-        replaced[node] = node.with_operands(operands)
-        if isinstance(node.action, nodes.Load | nodes.Store):
-            replaced[node] = node.derive(replace(node.action, access=chosen[node]), *operands)
-    return graph.with_roots(replaced[root] for root in graph.roots)
+    def rule(node: Node, old: Node) -> Node:
+        return node.derive(chosen[old], *node.operands) if old in chosen else node
+
+    return graph.with_roots(rewrite(graph.roots, rule))
 
 
 def is_selected(graph: Graph) -> bool:

@@ -5,13 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from evt.ir import nodes
+from evt.ir import OPS, Graph, Target, nodes
 from evt.ir.dtypes import DType, Kind, boolean, f32
 from evt.ir.evaluate import evaluate_math
-from evt.ir.graph import Graph
 from evt.ir.nodes import Action, Node
-from evt.ir.ops import OPS
-from evt.ir.target import Target
 
 _MATH = (nodes.Pointwise, nodes.Cast)
 

@@ -7,12 +7,10 @@ combines those in a fixed order: no atomics, nothing to initialise, and the same
 from collections import defaultdict
 from dataclasses import replace
 
-from evt.ir import nodes
+from evt.ir import Node, Target, nodes
 from evt.ir.dtypes import boolean
 from evt.ir.graph import Graph, walk
-from evt.ir.nodes import Node
 from evt.ir.reducers import AMAX, LOGSUMEXP, SHIFTED_LOGSUMEXP
-from evt.ir.target import Target
 
 
 def split_phases(graph: Graph, target: Target) -> Graph:

@@ -1,9 +1,10 @@
 """A built kernel's C functions: the same ones that a C++ program calls."""
 
 import ctypes
-from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from evt.backend.interface import Interface
 from evt.ir.errors import ArgumentError, BuildError, Error, LaunchError, TargetError
@@ -21,26 +22,18 @@ class Launcher:
         self.library = library
         self.interface = interface
         self._loaded = loaded
-
-        self.workspace_size = loaded[f"{interface.name}_workspace_size"]
-        self.workspace_size.argtypes = (ctypes.c_char_p,)
-        self.workspace_size.restype = ctypes.c_size_t
-
-        self.launch = loaded[f"{interface.name}_launch"]
-        self.launch.argtypes = (ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
-        self.launch.restype = ctypes.c_int
-
-        self.last_message = loaded[f"{interface.name}_error"]
-        self.last_message.argtypes = ()
-        self.last_message.restype = ctypes.c_char_p
+        self.workspace_size = self._function("workspace_size", c_size_t, c_char_p)
+        self.launch = self._function("launch", c_int, c_char_p, c_void_p, c_size_t, c_void_p)
+        self.last_message = self._function("error", c_char_p)
 
     @cached_property
-    def clear_tail(self) -> Callable[[bytes, int, int, int, int], int]:
+    def clear_tail(self) -> Any:
         """Only a grouped product has it: (arguments, result, rows, bytes in a row, stream)."""
-        function = self._loaded[f"{self.interface.name}_clear_tail"]
-        address, size = ctypes.c_void_p, ctypes.c_int64
-        function.argtypes = (ctypes.c_char_p, address, size, size, address)
-        function.restype = ctypes.c_int
+        return self._function("clear_tail", c_int, c_char_p, c_void_p, c_int64, c_int64, c_void_p)
+
+    def _function(self, name: str, result: Any, *parameters: Any) -> Any:
+        function = self._loaded[f"{self.interface.name}_{name}"]
+        function.restype, function.argtypes = result, parameters
         return function
 
     def error(self, status: int) -> Error:

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from evt.ir.graph import Graph
+from evt.ir import Graph
 from evt.ir.index import Index
 from evt.ir.nodes import Store
 

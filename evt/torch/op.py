@@ -12,10 +12,10 @@ import torch
 
 from evt.call import saved
 from evt.call.executable import Executable
+from evt.ir import Graph
 from evt.ir.binding import solve_sizes
 from evt.ir.dims import Dim
 from evt.ir.errors import ArgumentError
-from evt.ir.graph import Graph
 from evt.ir.spec import Spec
 from evt.torch import internals
 from evt.torch.launch import TORCH_DTYPES, execute

@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 
 from evt.backend.config import Config
 from evt.backend.emit.render import render
-from evt.backend.plan.heuristics import rank
 from evt.build.parallel import build_each
 from evt.compiler.stages import Compiled, Lowered
 from evt.ir.errors import LaunchError, TargetError
@@ -29,7 +28,7 @@ _tuning = threading.Lock()
 
 
 def candidates(lowered: Lowered, sizes: Mapping[str, int]) -> list[Config]:
-    return lowered.rank(sizes)[:MAX_CANDIDATES]
+    return lowered.chooser.rank(sizes)[:MAX_CANDIDATES]
 
 
 def size_class(sizes: Mapping[str, int]) -> str:
@@ -113,7 +112,7 @@ def _record_path(lowered: Lowered, card: str, size: str) -> Path:
     """The source of a kernel for no sizes in particular says what is computed, on what layouts."""
     sources = render(replace(lowered.best(None).plan, python_source=""))
     code = [sources.source, sources.header, *(text for _, text in sorted(sources.includes.items()))]
-    return record_path(sources.name, [*code, repr(lowered.overrides), card, size])
+    return record_path(sources.name, [*code, repr(lowered.chooser.given), card, size])
 
 
 def _record(card: str, size: str, winner: Config, times: Mapping[Config, float]) -> dict[str, Any]:
@@ -125,6 +124,6 @@ def _recorded_winner(lowered: Lowered, path: Path) -> Config | None:
     with suppress(TargetError):
         config = Config.of(read_record(path).get("config"))
         # Only a complete configuration that works here comes back unchanged.
-        if rank(lowered.graph, lowered.target, config, None) == [config]:
+        if (plan := lowered.chooser.complete(config)) and plan.config == config:
             return config
     return None

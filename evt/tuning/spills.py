@@ -18,7 +18,7 @@ _reported: WeakSet[Compiled] = WeakSet()
 def replace_if_spilling(kernel: Compiled, sizes: Mapping[str, int], device: int) -> Compiled:
     if kernel.spill_bytes(device) <= TRIVIAL_SPILL_BYTES:
         return kernel
-    return least_spilling(kernel, next_choices(kernel.lowered.rank(sizes), kernel), device)
+    return least_spilling(kernel, next_choices(kernel.lowered.chooser.rank(sizes), kernel), device)
 
 
 def next_choices(ranked: Sequence[Config], kernel: Compiled) -> tuple[Config, ...]:

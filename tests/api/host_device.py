@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from evt.build.nvcc_log import Usage
 from evt.compiler import stages
 from evt.frontend.arguments import frameworks
 from evt.frontend.arguments.tensors import Tensor
@@ -108,14 +107,14 @@ def install(monkeypatch):
     def is_cached(plan, architecture):
         return any(x.config == plan.config and x.graph is plan.graph for x, _ in device.builds)
 
-    def resource_usage(library):
-        return Usage(168, device.spills.get(getattr(library, "config", None), 0))
+    def spill_bytes(library):
+        return device.spills.get(getattr(library, "config", None), 0)
 
     monkeypatch.setattr(frameworks, "Tensor", tensor)
     monkeypatch.setattr(stages, "render", lambda plan: plan)
     monkeypatch.setattr(stages, "build", build)
     monkeypatch.setattr(stages, "is_cached", is_cached)
-    monkeypatch.setattr(stages, "resource_usage", resource_usage)
+    monkeypatch.setattr(stages, "spill_bytes", spill_bytes)
     monkeypatch.setattr(stages, "Launcher", lambda plan, _: HostLauncher(device, plan))
     monkeypatch.setattr(driver, "compute_capability", lambda _: device.capability)
     monkeypatch.setattr(driver, "cuda_release", lambda: device.cuda_release)

@@ -7,7 +7,7 @@ import pytest
 
 import evt
 from evt.backend.resources import library_dir
-from evt.build.library import build_library
+from evt.build.library import Library
 from evt.compiler import stages
 from evt.runtime.launcher import Launcher
 from tests.api.host_device import HostLauncher
@@ -52,7 +52,7 @@ def forwarder():
     assert handler.evt_launch
     jax.ffi.register_ffi_target("evt_on_host", jax.ffi.pycapsule(handler.evt_on_host), "cpu")
     files, arguments = {"forwarder.cc": FORWARDER}, ["-cudart=none", "forwarder.cc"]
-    return build_library("forwarder", files, arguments, include_dirs={}, message="building")
+    return Library("forwarder", files, arguments, include_dirs={}, message="building").build()
 
 
 @pytest.fixture(autouse=True)

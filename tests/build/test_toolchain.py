@@ -8,7 +8,7 @@ import pytest
 
 from evt.build import toolchain
 from evt.build.library import build
-from evt.build.nvcc_log import resource_usage
+from evt.build.nvcc_log import spill_bytes
 from evt.ir.errors import BuildError, LaunchError
 
 SOURCE = """
@@ -39,13 +39,12 @@ def sources(source):
 
 
 @pytest.mark.nvcc
-def test_a_real_library_loads_and_reports_its_registers():
+def test_a_real_library_loads_and_reports_its_spills():
     path = build(sources(SOURCE), "90a")
     library = ctypes.CDLL(str(path))
     assert library.answer() == 42
     assert not hasattr(library, "hidden")
-    usage = resource_usage(path)
-    assert usage.registers == 24 and usage.spill_bytes > 0
+    assert spill_bytes(path) > 0
 
 
 @pytest.mark.nvcc

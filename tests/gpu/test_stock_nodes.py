@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from evt.build import toolchain
-from evt.build.library import build_library
+from evt.build.library import Library
 from tests.cases import on_targets
 from tests.cases.case import Case
 
@@ -22,13 +22,13 @@ def total(acc):
 
 def build_stock_sum(capability):
     cutlass = toolchain.cutlass_include_dir()
-    return build_library(
+    return Library(
         SOURCE.stem,
         {SOURCE.name: SOURCE.read_text()},
         ["--expt-relaxed-constexpr", f"-arch=sm_{capability}", SOURCE.name],
         include_dirs={cutlass: toolchain.cutlass_digest(cutlass)},
         message="building CUTLASS's scalar reduction",
-    )
+    ).build()
 
 
 def test_the_stock_sum_is_32_times_too_large():

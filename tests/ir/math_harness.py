@@ -119,15 +119,15 @@ def source():
 
 
 def build_for_device(virtual, real):
-    from evt.build.library import build_library
+    from evt.build.library import Library
 
-    return build_library(
+    return Library(
         "math_cases",
         {"cases.cu": source(), "evt/ops/math.hpp": HEADER.read_text()},
         ["-fmad=false", f"-gencode=arch=compute_{virtual},code=sm_{real}", "cases.cu"],
         include_dirs={},
         message="building the op table",
-    )
+    ).build()
 
 
 def edge_values(dtype):

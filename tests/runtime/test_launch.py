@@ -7,7 +7,7 @@ import pytest
 
 import evt
 from evt.backend.interface import make_interface
-from evt.build.library import build_library
+from evt.build.library import Library
 from evt.ir.dims import as_shape
 from evt.ir.errors import ArgumentError, LaunchError, TargetError
 from evt.ir.graph import Graph
@@ -59,7 +59,7 @@ int probe_launch(Arguments const* x, void* workspace, size_t size, void* stream)
 @pytest.fixture(scope="module")
 def launch():
     files, arguments = {"probe.cc": SOURCE}, ["-cudart=none", "probe.cc"]
-    library = build_library("probe", files, arguments, include_dirs={}, message="building")
+    library = Library("probe", files, arguments, include_dirs={}, message="building").build()
     a, b = Layout.dense(evt.f16, (3, 8)), Layout(evt.f16, (8, 16), (1, 24))
     inputs = a, b, None, Layout.dense(evt.f32, (1,)), None, None, None
     result = Result("out", Layout(evt.f16, (3, 16), (32, 1)), is_given=True)

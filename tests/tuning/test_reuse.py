@@ -12,7 +12,7 @@ SIZES = [{"l": 1, "m": m, "n": 14336, "k": 4096} for m in range(8, 8193, 88)]
 
 def calls_of(function):
     lowered = compiled_of(evt.epilogue(function).lower(*SPECS)).lowered
-    return [Equals(lowered, lowered.equals(sizes)) for sizes in SIZES]
+    return [Equals(lowered, lowered.chooser.equals(sizes)) for sizes in SIZES]
 
 
 def test_a_call_prefers_an_equal_that_is_built(device):

@@ -38,7 +38,7 @@ def inputs(m=5, n=16, k=8):
 
 def ranked():
     lowered = compiled_of(evt.epilogue(block).lower(*inputs())).lowered
-    return lowered.rank({"l": 1, "m": 5, "n": 16, "k": 8})
+    return lowered.chooser.rank({"l": 1, "m": 5, "n": 16, "k": 8})
 
 
 def used(fused, *arguments):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from evt.backend import resources, tma
 from evt.backend.emit.render import node_headers, render, render_header, render_template
 from evt.backend.plan.planner import Plan
+from evt.ir import Target
 from evt.ir.errors import TargetError
-from evt.ir.target import Target
 
 _TILING_HEADERS = {
     "sm80": "sm80/visitor.hpp",

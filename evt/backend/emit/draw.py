@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from evt.backend.plan.planner import Plan
 from evt.backend.visitors.tree import Phase
-from evt.ir import nodes
+from evt.ir import Graph, nodes
 from evt.ir.dims import format_shape
 from evt.ir.errors import BuildError
-from evt.ir.graph import Graph
 from evt.ir.printer import describe
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from evt.backend import names, resources
 from evt.backend.plan.planner import Plan
 from evt.backend.visitors.implementations import Braces
 from evt.ir import nodes
+from evt.ir.printer import format_graph
 from evt.version import VERSION
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ def render(plan: Plan) -> Sources:
 
 def render_header(plan: Plan) -> str:
     return render_template("kernel.h.j2", plan=plan)
+
+
+def explain(plan: Plan) -> str:
+    return render_template("explain.txt.j2", plan=plan, graph=format_graph(plan.graph))
 
 
 def node_headers(plan: Plan) -> list[str]:

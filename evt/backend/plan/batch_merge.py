@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from evt.backend.interface import Interface, Port
 from evt.backend.visitors.implementations import stride
-from evt.ir import nodes
+from evt.ir import Graph, nodes
 from evt.ir.dims import ONE, Dim
-from evt.ir.graph import Graph
 from evt.ir.tiling import plain_axes
 
 _ROW_AXES = {"l", "m"}

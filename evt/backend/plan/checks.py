@@ -7,8 +7,8 @@ from evt.backend import cpp
 from evt.backend.interface import Interface, Port
 from evt.backend.names import string_literal
 from evt.backend.visitors.implementations import Alignment
+from evt.ir import Graph
 from evt.ir.dims import ONE, Guard, volume
-from evt.ir.graph import Graph
 from evt.ir.sizes import PRODUCT_SIZES
 
 

@@ -1,18 +1,17 @@
 """Chooses a configuration: a pure function of the graph, the target and the sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
-from itertools import takewhile
 from operator import itemgetter
+from typing import NoReturn
 
 from evt.backend.config import Config, MisfitError
 from evt.backend.families import FAMILIES
-from evt.backend.family import Estimator, Family, GemmPlan, Problem, ceil_div
-from evt.backend.plan.workload import workload_of
+from evt.backend.family import Family, GemmPlan, Problem, Workload, ceil_div
+from evt.ir import Graph
 from evt.ir.errors import TargetError
-from evt.ir.graph import Graph
 from evt.ir.nodes import ReduceGroup
-from evt.ir.target import Target
 from evt.ir.tiling import least_subtile_columns
 
 # What is assumed of sizes that are not known yet.
@@ -20,76 +19,60 @@ _USUAL_SIZES = {"l": 1, "m": 4096, "n": 4096, "k": 4096}
 _ABOUT_AS_FAST = 1.02
 
 
-def rank(
-    graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int] | None
-) -> list[Config]:
-    """All complete ones that are worth trying and agree with `overrides`, the fastest first."""
-    problem = _problem(graph, sizes or _USUAL_SIZES)
-    return [plan.config for plan, _ in _estimates(graph, target, overrides, problem)]
+class Chooser:
+    """Among the complete configurations that are worth trying and agree with the user's."""
 
+    def __init__(self, workload: Workload, given: Config) -> None:
+        self.workload, self.given = workload, given
+        self.family: Family[GemmPlan] = FAMILIES[workload.target.family]
+        # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
+        candidates = [given] if given.tile else list(self.family.candidates(workload, given))
+        completed = (self.complete(given.over(candidate)) for candidate in candidates)
+        self._plans = list({plan.config: plan for plan in completed if plan}.values())
+        if not self._plans:
+            self._refuse(candidates)
+        self._estimate = lru_cache(64)(self.family.estimator(self._plans))
 
-def equals(
-    graph: Graph, target: Target, overrides: Config, sizes: Mapping[str, int]
-) -> tuple[Config, ...]:
-    """The best, and then those that are about as fast and give the very same bits."""
-    times = _estimates(graph, target, overrides, _problem(graph, sizes))
-    best, least = times[0]
-    close = takewhile(lambda entry: entry[1] <= least * _ABOUT_AS_FAST, times)
-    return tuple(plan.config for plan, _ in close if plan.sum_order == best.sum_order)
+    def rank(self, sizes: Mapping[str, int] | None) -> list[Config]:
+        """The best for these sizes first. Each runs at any others too."""
+        return [plan.config for plan, _ in self._times(sizes or _USUAL_SIZES)]
 
+    def equals(self, sizes: Mapping[str, int]) -> tuple[Config, ...]:
+        """The best, and then those that are about as fast and give the very same bits."""
+        (best, least), *_ = times = self._times(sizes)
+        close = (plan for plan, time in times if time <= least * _ABOUT_AS_FAST)
+        return tuple(plan.config for plan in close if plan.sum_order == best.sum_order)
 
-@lru_cache(maxsize=64)
-def _estimates(
-    graph: Graph, target: Target, overrides: Config, problem: Problem
-) -> list[tuple[GemmPlan, float]]:
-    """From the shortest time on."""
-    plans, estimate = _candidates(graph, target, overrides)
-    return sorted(zip(plans, estimate(problem).tolist(), strict=True), key=itemgetter(1))
+    def complete(self, config: Config) -> GemmPlan | None:
+        """None if it does not work here."""
+        with suppress(TargetError):
+            return self.family.complete(self.workload, config) if config.tile else None
+        return None
 
+    def _times(self, sizes: Mapping[str, int]) -> list[tuple[GemmPlan, float]]:
+        times = self._estimate(_problem(self.workload.graph, sizes)).tolist()
+        return sorted(zip(self._plans, times, strict=True), key=itemgetter(1))
 
-@lru_cache(maxsize=256)
-def _candidates(
-    graph: Graph, target: Target, overrides: Config
-) -> tuple[Sequence[GemmPlan], Estimator]:
-    family, workload = FAMILIES[target.family], workload_of(graph, target)
-    # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
-    candidates = [overrides] if overrides.tile else list(family.candidates(workload, overrides))
-    completed = (_complete(graph, target, overrides, x) for x in candidates)
-    plans = list({plan.config: plan for plan in completed if plan}.values())
-    if not plans:
-        _refuse(graph, target, overrides, candidates)
-    return plans, family.estimator(plans)
-
-
-def _refuse(graph: Graph, target: Target, overrides: Config, candidates: list[Config]) -> None:
-    """Say why even the smallest cannot work, and blame only the fields that the user gave."""
-    width = least_subtile_columns(graph)
-    wide_enough = [x for x in candidates if x.tile and x.tile[1] % width == 0]
-    smallest = (wide_enough or candidates)[-1]
-    try:
-        FAMILIES[target.family].complete(workload_of(graph, target), overrides.over(smallest))
-    except MisfitError as error:
-        if overrides.given():
-            raise MisfitError(overrides, error.rule) from None
-        groups = (node for node, group in graph.find(ReduceGroup) if group.width == width)
-        group = next(groups, None)
+    def _refuse(self, candidates: list[Config]) -> NoReturn:
+        """Say why even the smallest cannot work, and blame only the fields that the user gave."""
+        graph, target, *_ = self.workload
+        width = least_subtile_columns(graph)
+        smallest = ([x for x in candidates if x.tile and x.tile[1] % width == 0] or candidates)[-1]
+        try:
+            self.family.complete(self.workload, self.given.over(smallest))
+        except MisfitError as error:
+            rule = error.rule
+        if self.given.given():
+            raise MisfitError(self.given, rule)
+        group = next((node for node, x in graph.find(ReduceGroup) if x.width == width), None)
         advice = "reduce over shorter groups of columns" if group else "load and store fewer tiles"
-        if _complete(graph, target, Config(fast_accum=True), smallest):
+        if self.complete(Config(fast_accum=True).over(smallest)):
             advice += ", or give up some accuracy of FP8 sums with `fast_accum`"
         raise TargetError(
             f"no tile of {target.name} fits this function: even in the smallest that is wide "
-            f"enough, {error.rule.partition(':')[0]}; {advice}",
+            f"enough, {rule.partition(':')[0]}; {advice}",
             group.location if group else None,
-        ) from None
-
-
-def _complete(graph: Graph, target: Target, given: Config, candidate: Config) -> GemmPlan | None:
-    """None if it does not work here."""
-    family: Family[GemmPlan] = FAMILIES[target.family]
-    try:
-        return family.complete(workload_of(graph, target), given.over(candidate))
-    except TargetError:
-        return None
+        )
 
 
 def _problem(graph: Graph, sizes: Mapping[str, int]) -> Problem:

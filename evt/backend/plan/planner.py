@@ -12,7 +12,6 @@ from evt.backend.interface import Interface, Port
 from evt.backend.plan import checks
 from evt.backend.plan.batch_merge import RowStrides, mergeable_strides
 from evt.backend.plan.checks import Check
-from evt.backend.plan.workload import workload_of
 from evt.backend.sm90.nodes import STRIDE_TYPES, tile_layout
 from evt.backend.targets import contiguous_axis, operand_alignment
 from evt.backend.visitors.functors import Functor
@@ -20,16 +19,15 @@ from evt.backend.visitors.implementations import (
     Alignment,
     Braces,
     Context,
+    Move,
     ViewStruct,
     address,
     reducer_type,
     stride,
 )
 from evt.backend.visitors.tree import Phase, make_phases
-from evt.ir import nodes
-from evt.ir.graph import Graph
+from evt.ir import Graph, Target, nodes
 from evt.ir.nodes import Access
-from evt.ir.target import Target
 
 
 class Slot(NamedTuple):
@@ -92,18 +90,11 @@ class Plan:
 
 
 def make_plan(
-    graph: Graph,
-    target: Target,
-    config: Config,
-    *,
-    name: str,
-    fast_math: bool,
-    python_source: str,
-    reason: str,
+    tiling: GemmPlan, name: str, *, fast_math: bool, python_source: str, reason: str
 ) -> Plan:
-    family = FAMILIES[target.family]
-    tiling = family.complete(workload_of(graph, target), config)
-    context, phases = make_phases(graph, family.implementations, name=name, fast_math=fast_math)
+    graph, target, *_ = tiling.workload
+    implementations = FAMILIES[target.family].implementations
+    context, phases = make_phases(graph, implementations, name=name, fast_math=fast_math)
     interface = context.interface
     alignments = _alignments(phases)
     operands = ((interface.a, -1), (interface.b, -2))
@@ -184,7 +175,7 @@ def _collective_tile(context: Context, access: Access) -> CollectiveTile:
     for node in context.graph.nodes:
         if isinstance(action := node.action, nodes.Load | nodes.Store) and action.access is access:
             port = context.interface.port_of(action)
-            contiguous, strides = tile_layout(port, action.view)
+            contiguous, strides = tile_layout(Move(context, node, action, port))
             return CollectiveTile(node.dtype.cpp, contiguous, address(port), strides)
     return CollectiveTile()
 

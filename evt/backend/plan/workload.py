@@ -1,18 +1,14 @@
 """Sums up a lowered graph for those who choose its tile."""
 
-from functools import lru_cache
-
 from evt.backend.families import FAMILIES
 from evt.backend.family import Workload
 from evt.backend.visitors.tree import make_phases
-from evt.ir import nodes
+from evt.ir import Target, nodes
 from evt.ir.graph import Graph, walk
 from evt.ir.nodes import Access, Node
 from evt.ir.reducers import ARGMAX, LOGSUMEXP, SHIFTED_LOGSUMEXP
-from evt.ir.target import Target
 
 
-@lru_cache(maxsize=256)
 def workload_of(graph: Graph, target: Target) -> Workload:
     _, phases = make_phases(graph, FAMILIES[target.family].implementations)
     visitors = (item for phase in phases if phase.domain is None for item in phase.visitors.items())

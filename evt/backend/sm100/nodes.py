@@ -5,63 +5,47 @@ Its epilogue runs beside the next tile's main loop, so CUTLASS's own loads cost 
 
 from evt.backend import cpp
 from evt.backend.sm90 import nodes as sm90_nodes
-from evt.backend.sm90.nodes import STRIDE_TYPES, tile_buffers, tile_layout, tma_alignment
+from evt.backend.sm90.nodes import STRIDE_TYPES, through_tma, tile_layout
 from evt.backend.visitors.implementations import (
     Braces,
-    Context,
     Implementations,
+    Move,
     SharedNeed,
     Visitor,
     absent_element,
     address,
-    memory_action,
-    memory_name,
-    plain_stride,
+    of_move,
     scalar_broadcasts,
 )
 from evt.ir import nodes
-from evt.ir.nodes import Access, Node
+from evt.ir.nodes import Access
 
 
-def _broadcast(context: Context, node: Node) -> Visitor:
-    action = memory_action(node)
-    port = context.interface.port_of(action)
+@of_move
+def _broadcast(move: Move) -> Visitor:
+    _, node, action, port = move
     is_row = action.access is Access.ROW
     # A `bool` stride tells a vector from a single value at launch.
     is_flexible = port.spec.unit_axis in port.spec.flexible
-    own_stride = plain_stride(port, action.view, "n" if is_row else "m")
-    kinds = ["_0", "bool" if is_flexible else "_1"]
-    values: list[str | Braces] = [(), f"{own_stride} != 0" if is_flexible else ()]
-    order = 1 if is_row else -1
-    return Visitor(
-        memory_name(node, port),
+    kinds, order = ["_0", "bool" if is_flexible else "_1"], 1 if is_row else -1
+    values: Braces = (), f"{move.stride('n' if is_row else 'm')} != 0" if is_flexible else ()
+    return move.visitor(
         f"fusion::Sm90{'Row' if is_row else 'Col'}Broadcast</*Stages=*/0, TileShape, "
-        f"{node.dtype.cpp}, {cpp.fragment_type(node.dtype)}, "
+        f"{move.element}, {cpp.fragment_type(node.dtype)}, "
         f"cute::Stride<{', '.join(kinds[::order])}, int64_t>, /*Alignment=*/1, "
         f"/*EnableNullptr=*/{str(port.spec.default is not None).lower()}>",
-        (
-            address(port),
-            absent_element(port),
-            (*values[::order], plain_stride(port, action.view, "l")),
-        ),
-        SharedNeed(column=node.dtype.size * is_row),
-        port,
+        (address(port), absent_element(port), (*values[::order], move.stride("l"))),
+        shared=SharedNeed(column=node.dtype.size * is_row),
     )
 
 
-def _auxiliary(context: Context, node: Node) -> Visitor:
-    action = memory_action(node)
-    port = context.interface.port_of(action)
-    contiguous, strides = tile_layout(port, action.view)
-    layout = STRIDE_TYPES[contiguous]
-    is_load = isinstance(action, nodes.Load)
-    return Visitor(
-        memory_name(node, port),
-        f"evt::sm100::Aux{'Load' if is_load else 'Store'}<Tiling, {node.dtype.cpp}, {layout}>",
-        (address(port), (), strides) if is_load else (address(port), strides),
-        tile_buffers(node),
-        port,
-        tma_alignment(node),
+@of_move
+def _auxiliary(move: Move) -> Visitor:
+    (contiguous, strides), kind = tile_layout(move), type(move.action).__name__
+    return through_tma(
+        move,
+        f"evt::sm100::Aux{kind}<Tiling, {move.element}, {STRIDE_TYPES[contiguous]}>",
+        (address(move.port), (), strides) if move.is_load else (address(move.port), strides),
     )
 
 

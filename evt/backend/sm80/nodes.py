@@ -7,66 +7,52 @@ run, and its scalar sum is 32 times too large. evt's `Partial` serves here as on
 from evt.backend.visitors.implementations import (
     OPS,
     Alignment,
-    Context,
     Implementations,
+    Move,
     Visitor,
     address,
-    memory_action,
-    memory_name,
-    plain_stride,
+    of_move,
     scalar_broadcasts,
 )
 from evt.ir import nodes
-from evt.ir.nodes import Access, Node
+from evt.ir.nodes import Access
 from evt.ir.spec import VECTOR_BYTES
 
 _RUN = 8  # The columns of a fragment.
 
 
-def _in_runs(node: Node) -> Alignment:
-    return Alignment(min(_RUN, VECTOR_BYTES // node.dtype.size), whole_runs=True)
+def _in_runs(move: Move) -> Alignment:
+    return Alignment(min(_RUN, VECTOR_BYTES // move.node.dtype.size), whole_runs=True)
 
 
-def _accumulator(context: Context, node: Node) -> Visitor:
-    return Visitor("Accumulator", "visitor::VisitorAccFetch")
-
-
-def _vector(context: Context, node: Node) -> Visitor:
-    action = memory_action(node)
-    port = context.interface.port_of(action)
-    is_row = action.access is Access.ROW
-    return Visitor(
-        memory_name(node, port),
-        f"visitor::Visitor{'Row' if is_row else 'Col'}Broadcast<ThreadMap, {node.dtype.cpp}, "
+@of_move
+def _vector(move: Move) -> Visitor:
+    is_row = move.action.access is Access.ROW
+    return move.visitor(
+        f"visitor::Visitor{'Row' if is_row else 'Col'}Broadcast<ThreadMap, {move.element}, "
         f"cute::Stride<{'_0, _1' if is_row else '_1, _0'}, int64_t>, /*EnableNullptr=*/false>",
-        (address(port), (), ((), (), plain_stride(port, action.view, "l"))),
-        port=port,
-        alignment=_in_runs(node) if is_row else Alignment(),
+        (address(move.port), (), ((), (), move.stride("l"))),
+        alignment=_in_runs(move) if is_row else Alignment(),
     )
 
 
-def _auxiliary(context: Context, node: Node) -> Visitor:
-    action = memory_action(node)
-    port = context.interface.port_of(action)
-    element, layout = node.dtype.cpp, "cute::Stride<int64_t, _1, int64_t>"
-    strides = plain_stride(port, action.view, "m"), (), plain_stride(port, action.view, "l")
-    if isinstance(action, nodes.Load):
+@of_move
+def _auxiliary(move: Move) -> Visitor:
+    element, layout = move.element, "cute::Stride<int64_t, _1, int64_t>"
+    strides = move.stride("m"), (), move.stride("l")
+    if move.is_load:
         kind = f"visitor::VisitorAuxLoad<ThreadMap, {element}, {layout}>"
         # The node only reads, but its pointer is not const.
-        arguments = (f"const_cast<{element}*>({address(port)})", (), strides)
-        return Visitor(
-            memory_name(node, port), kind, arguments, port=port, alignment=_in_runs(node)
-        )
+        arguments = (f"const_cast<{element}*>({address(move.port)})", (), strides)
+        return move.visitor(kind, arguments, alignment=_in_runs(move))
     rounding = "cutlass::FloatRoundStyle::round_to_nearest"
     kind = f"visitor::VisitorAuxStore<ThreadMap, {element}, {rounding}, {layout}>"
-    return Visitor(
-        memory_name(node, port), kind, (address(port), strides), port=port, alignment=_in_runs(node)
-    )
+    return move.visitor(kind, (address(move.port), strides), alignment=_in_runs(move))
 
 
 IMPLEMENTATIONS: Implementations = {
     **OPS,
-    (nodes.Accumulator, None): _accumulator,
+    (nodes.Accumulator, None): lambda *_: Visitor("Accumulator", "visitor::VisitorAccFetch"),
     **scalar_broadcasts("visitor::VisitorScalarBroadcast"),
     (nodes.Load, Access.ROW): _vector,
     (nodes.Load, Access.COLUMN): _vector,

@@ -7,9 +7,8 @@ import pycute
 
 from evt.backend import tma
 from evt.backend.targets import is_k_major
-from evt.ir import nodes
+from evt.ir import Graph, nodes
 from evt.ir.dtypes import Kind
-from evt.ir.graph import Graph
 from evt.ir.nodes import Access
 from evt.ir.tiling import plain_axes, repeat_width
 

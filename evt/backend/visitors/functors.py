@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from evt.backend import cpp
 from evt.backend.names import Scope
-from evt.ir import nodes
+from evt.ir import Node, nodes
 from evt.ir.dtypes import DType, Kind, boolean, f32
 from evt.ir.graph import count_uses, walk
-from evt.ir.nodes import Node
 
 # A value with no name of its own is written where it is used, if its text is no longer than this.
 _LONGEST_INLINED = 56

@@ -7,16 +7,15 @@ needs of shared memory and of its tensor. None of them knows the tile: in C++, t
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from evt.backend import cpp
 from evt.backend.interface import Interface, Port
 from evt.backend.names import Scope, type_name
 from evt.backend.visitors.functors import Functor, make_functor
 from evt.backend.visitors.labels import label_values
-from evt.ir import nodes
+from evt.ir import Graph, nodes
 from evt.ir.dims import ONE
-from evt.ir.graph import Graph
 from evt.ir.nodes import Access, Action, Node
 from evt.ir.reducers import Reducer
 from evt.ir.tiling import plain_axes, repeat_width, vector_length
@@ -88,9 +87,9 @@ class Context:
         # Each one's member of `Scratch`.
         self.slots = {slot: members.claim(self.labels[x]) for slot, x in self.partials.items()}
 
-    def view(self, node: Node, view: View) -> str:
+    def view(self, move: "Move", view: View) -> str:
         """Declare the struct for a load's or a store's view, and give its name."""
-        port = self.interface.port_of(memory_action(node))
+        _, node, _, port = move
         axes, unit_axis, flexible = long_axes(port), port.spec.unit_axis, port.spec.flexible
         conditions = []
         for coordinate, limit in view.bounds:
@@ -125,13 +124,39 @@ def action_of(node: Node, kind: type[A]) -> A:
     return node.action
 
 
-def memory_action(node: Node) -> nodes.Load | nodes.Store:
-    assert isinstance(node.action, nodes.Load | nodes.Store)
-    return node.action
+class Move(NamedTuple):
+    """A load or a store, with its tensor."""
+
+    context: Context
+    node: Node
+    action: nodes.Load | nodes.Store
+    port: Port
+
+    @property
+    def element(self) -> str:
+        return self.node.dtype.cpp
+
+    @property
+    def is_load(self) -> bool:
+        return isinstance(self.action, nodes.Load)
+
+    def stride(self, axis: str) -> str:
+        """The tensor's stride along that axis of the product."""
+        return stride(self.port, (plain_axes(self.action.view) or {}).get(axis))
+
+    def visitor(self, cpp_type: str, arguments: Braces = (), **fields: Any) -> Visitor:
+        name = type_name(type(self.action).__name__, self.port.member.name)
+        return Visitor(name, cpp_type, arguments, port=self.port, **fields)
 
 
-def memory_name(node: Node, port: Port) -> str:
-    return type_name(type(node.action).__name__, port.member.name)
+def of_move(implementation: Callable[[Move], Visitor]) -> Implementation:
+    def of_node(context: Context, node: Node) -> Visitor:
+        assert isinstance(node.action, nodes.Load | nodes.Store)
+        return implementation(
+            Move(context, node, node.action, context.interface.port_of(node.action))
+        )
+
+    return of_node
 
 
 def long_axes(port: Port) -> list[int]:
@@ -148,11 +173,6 @@ def stride(port: Port, axis: int | None) -> str:
     if member is not None:
         return f"args.{member.name}"
     return "1" if axis is not None and axis == port.spec.unit_axis else "0"
-
-
-def plain_stride(port: Port, view: View, name: str) -> str:
-    """The tensor's stride along the product's axis `name`."""
-    return stride(port, (plain_axes(view) or {}).get(name))
 
 
 def absent(port: Port) -> str:
@@ -188,21 +208,15 @@ def scalar_broadcasts(template: str) -> Implementations:
         name, value = _number(context, node)
         return Visitor(name, f"{template}<{cpp.fragment_type(node.dtype)}>", ((value,), (), ()))
 
-    def by_address(context: Context, node: Node) -> Visitor:
-        action = memory_action(node)
-        port = context.interface.port_of(action)
-        batch_stride = plain_stride(port, action.view, "l")
-        return Visitor(
-            memory_name(node, port),
-            f"{template}<{node.dtype.cpp}, cute::Stride<_0, _0, _{batch_stride}>>",
-            (() if port.spec.default is None else (absent_element(port),), (address(port),), ()),
-            port=port,
-        )
+    def by_address(move: Move) -> Visitor:
+        default = () if move.port.spec.default is None else (absent_element(move.port),)
+        kind = f"{template}<{move.element}, cute::Stride<_0, _0, _{move.stride('l')}>>"
+        return move.visitor(kind, (default, (address(move.port),), ()))
 
     return {
         (nodes.Scalar, None): by_value,
         (nodes.SizeOf, None): by_value,
-        (nodes.Load, Access.SCALAR): by_address,
+        (nodes.Load, Access.SCALAR): of_move(by_address),
     }
 
 
@@ -232,24 +246,16 @@ def _interleave(context: Context, node: Node) -> Visitor:
     return Visitor(type_name("interleave", context.labels[node]), "evt::Interleave", is_op=True)
 
 
-def _direct(context: Context, node: Node) -> Visitor:
-    action = memory_action(node)
-    port = context.interface.port_of(action)
+@of_move
+def _direct(move: Move) -> Visitor:
+    context, node, action, port = move
     # A finisher's threads hold one element each.
-    in_gemm = node in context.graph.gemm_nodes
-    vector = vector_length(action.view, port.spec) if in_gemm else 1
-    arguments = tensor(port)
-    if isinstance(action, nodes.Store):
-        template, width = "evt::Store", action.width
-    else:
-        template, width = "evt::Load", repeat_width(action.view)
-        arguments = (arguments, absent(port))
-    view = context.view(node, action.view)
-    return Visitor(
-        memory_name(node, port),
-        f"{template}<{node.dtype.cpp}, {view}, /*kVector=*/{vector}, /*kWidth=*/{width}>",
-        arguments,
-        port=port,
+    vector = vector_length(action.view, port.spec) if node in context.graph.gemm_nodes else 1
+    width = action.width if isinstance(action, nodes.Store) else repeat_width(action.view)
+    return move.visitor(
+        f"evt::{type(action).__name__}<{move.element}, {context.view(move, action.view)}, "
+        f"/*kVector=*/{vector}, /*kWidth=*/{width}>",
+        (tensor(port), absent(port)) if move.is_load else tensor(port),
         alignment=Alignment(vector, whole_runs=True),
         is_op=True,
     )

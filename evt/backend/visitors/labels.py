@@ -1,9 +1,8 @@
 """A name in C++ for every value: the user's, or else one that says how it is computed."""
 
 from evt.backend.names import identifier
-from evt.ir import nodes
+from evt.ir import Node, nodes
 from evt.ir.graph import Graph, walk
-from evt.ir.nodes import Node
 
 _LONGEST = 28
 _INFIX = {"add": "plus", "sub": "minus", "mul": "times", "div": "over"}

@@ -14,10 +14,9 @@ from evt.backend.visitors.implementations import (
     Visitor,
     action_of,
 )
-from evt.ir import nodes
+from evt.ir import Node, nodes
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, walk
-from evt.ir.nodes import Node
 
 # Loads, stores, reductions and functors in one phase. C++ compilers give up not far beyond.
 MAX_VISITORS = 128

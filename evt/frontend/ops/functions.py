@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from evt.frontend.trace.value import Value, ValueLike, apply_op, as_number, as_value, operation
+from evt.ir import OPS
 from evt.ir.errors import TraceError
-from evt.ir.ops import OPS
 
 # From here on, softplus(x) and x are the same f32.
 _SOFTPLUS_THRESHOLD = 20

@@ -8,11 +8,11 @@ from evt.frontend.trace.integers import check_positions, stored_as_i32
 from evt.frontend.trace.size import as_axis, as_dim, as_size, either
 from evt.frontend.trace.size_guards import assume_at_least, describe
 from evt.frontend.trace.value import Value, apply_op, as_value, new_value, operation
+from evt.ir import OPS
 from evt.ir.dims import ONE, ZERO, volume
 from evt.ir.dtypes import Kind, boolean, i32
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.nodes import Gather, GroupOf, Iota, Scatter
-from evt.ir.ops import OPS
 
 
 def getitem(x: Value, key: Any) -> Value:

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from evt.frontend.trace.value import Value
-from evt.ir import nodes
+from evt.ir import Node, nodes
 from evt.ir.dtypes import DType, Kind, i32
 from evt.ir.errors import TraceError
 from evt.ir.graph import tile_values, walk
-from evt.ir.nodes import Node
 from evt.ir.ops import STORE_AS_I32
 from evt.ir.outputs import cast_result, output
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from evt.backend.resources import library_dir
-from evt.build.library import build_library
+from evt.build.library import Library
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.errors import ArgumentError
 from evt.runtime.frameworks import Input
@@ -88,13 +88,13 @@ def _type_of(layout: Layout) -> Any:
 
 
 def build_handler(source: str) -> Path:
-    return build_library(
+    return Library(
         "xla_handler",
         {_HANDLER: source},
         ["-cudart=none", "-w", _HANDLER, "-ldl"],
         include_dirs={Path(jax.ffi.include_dir()): f"jaxlib {version('jaxlib')}"},
         message="building the XLA handler",
-    )
+    ).build()
 
 
 @cache
