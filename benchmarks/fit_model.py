@@ -17,7 +17,6 @@ import evt
 from benchmarks.sweep import lowered_of
 from evt.backend.family import Problem
 from evt.backend.sm90.cost_model import Constants, Kernels, estimate
-from evt.backend.sm90.family import FAMILY
 
 _CYCLES_PER_MICROSECOND = 1755
 _LONG = 50 * _CYCLES_PER_MICROSECOND
@@ -36,9 +35,8 @@ def read_samples(rows: list[dict[str, Any]]) -> Samples:
     parts, sizes, cycles, numbers = [], [], [], []
     for number, row in enumerate(rows):
         lowered = lowered_of(row["workload"])
-        workload = lowered.chooser.workload
         configs = [evt.Config(**config) for config, _ in row["times"]]
-        parts.append(Kernels.of([FAMILY.complete(workload, config) for config in configs]))
+        parts.append(Kernels.of([lowered.chooser.complete(config) for config in configs]))
         sizes += [(1, *row["shape"])] * len(configs)
         cycles += [time * _CYCLES_PER_MICROSECOND for _, time in row["times"]]
         numbers += [number] * len(configs)

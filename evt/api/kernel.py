@@ -7,7 +7,6 @@ from evt.api.files import encoded, write_files
 from evt.api.front import Front
 from evt.backend.config import Config
 from evt.backend.emit.bundle import bundle_kernel, bundle_types
-from evt.backend.emit.draw import draw, find_graphviz
 from evt.backend.emit.render import explain, render_header
 from evt.backend.plan.planner import Plan, with_defaults
 from evt.build.library import build
@@ -86,6 +85,8 @@ class Kernel(Front):
 
     def _repr_svg_(self) -> str | None:
         """What a notebook shows. Without Graphviz, it shows the `repr`."""
+        from evt.backend.emit.draw import find_graphviz
+
         return picture_of(self, "svg").decode() if find_graphviz() else None
 
 
@@ -98,4 +99,6 @@ def plan_of(kernel: Kernel) -> Plan:
 
 
 def picture_of(kernel: Kernel, file_format: str) -> bytes:
+    from evt.backend.emit.draw import draw  # pydot is slow to import.
+
     return draw(kernel._compiled.lowered.traced.graph, plan_of(kernel), file_format)

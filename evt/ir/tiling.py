@@ -102,6 +102,8 @@ class Box:
     corner: View
 
 
+# Each configuration that is weighed asks again.
+@lru_cache(maxsize=1024)
 def box_of(
     graph: Graph,
     action: nodes.Load | nodes.Store,
@@ -109,12 +111,7 @@ def box_of(
     rows: int = SUBTILE_ROWS,
 ) -> Box | None:
     """None where TMA cannot move subtiles of this size, by default the narrowest possible."""
-    return _box_of(graph, action, columns or least_subtile_columns(graph), rows)
-
-
-# Each configuration that is weighed asks again.
-@lru_cache(maxsize=1024)
-def _box_of(graph: Graph, action: nodes.Load | nodes.Store, columns: int, rows: int) -> Box | None:
+    columns = columns or least_subtile_columns(graph)
     view, spec, is_store = action.view, graph.spec_of(action), isinstance(action, nodes.Store)
     any_first_row = graph.product.grouped
     rank = sum(extent != ONE for extent in spec.shape)

@@ -42,7 +42,7 @@ def make_shortcut(
     a, b, args, kwargs, out = call
     if not is_plain() or (trace.learned and torch.is_grad_enabled()):
         return None
-    writer = _Writer(signature.bind(args, kwargs)[1].constants)
+    writer = _Writer(trace.arguments.constants)
     try:
         # First, since calls of the same sizes often differ in nothing else.
         writer.visit("out", out, "out")

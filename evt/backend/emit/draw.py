@@ -2,7 +2,8 @@
 
 import shutil
 import subprocess
-from typing import TYPE_CHECKING
+
+import pydot
 
 from evt.backend.plan.planner import Plan
 from evt.backend.visitors.tree import Phase
@@ -10,9 +11,6 @@ from evt.ir import Graph, nodes
 from evt.ir.dims import format_shape
 from evt.ir.errors import BuildError
 from evt.ir.printer import describe
-
-if TYPE_CHECKING:
-    import pydot
 
 _SOURCE, _MATH, _SINK = "lightblue", "white", "palegreen"
 _TYPE_WIDTH = 48
@@ -40,9 +38,7 @@ def draw(traced: Graph, plan: Plan, file_format: str) -> bytes:
     return result.stdout
 
 
-def _picture(traced: Graph, plan: Plan) -> "pydot.Dot":
-    import pydot  # Slow to import.
-
+def _picture(traced: Graph, plan: Plan) -> pydot.Dot:
     title = _label(f"{plan.interface.name} for {plan.target.name}")
     picture = pydot.Dot("evt", label=title, labelloc="t", fontname="sans")
     picture.set_node_defaults(shape="box", style='"rounded,filled"', fontname="sans", fontsize=11)
@@ -53,9 +49,7 @@ def _picture(traced: Graph, plan: Plan) -> "pydot.Dot":
     return picture
 
 
-def _graph_cluster(graph: Graph) -> "pydot.Subgraph":
-    import pydot
-
+def _graph_cluster(graph: Graph) -> pydot.Subgraph:
     cluster = pydot.Subgraph("cluster_graph", label=_label("Graph"), color="gray")
     bindings = dict(graph.bindings)
     names = {node: f"node{number}" for number, node in enumerate(graph.nodes)}
@@ -72,9 +66,7 @@ def _graph_cluster(graph: Graph) -> "pydot.Subgraph":
     return cluster
 
 
-def _phase_cluster(phase: Phase) -> "pydot.Subgraph":
-    import pydot
-
+def _phase_cluster(phase: Phase) -> pydot.Subgraph:
     domain = phase.domain
     title = "Visitor tree" if domain is None else f"Finisher over ({', '.join(domain)})"
     cluster = pydot.Subgraph(f"cluster_{phase.name}", label=_label(title), color="gray")

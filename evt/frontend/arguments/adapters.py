@@ -64,6 +64,10 @@ _FRAMEWORK_ADAPTERS: dict[str, Adapter] = {
 }
 
 
+# Each of these gives one leaf.
+BUILT_IN_ADAPTERS = frozenset(filter(None, (*_registry.values(), *_FRAMEWORK_ADAPTERS.values())))
+
+
 def register_adapter(cls: type) -> Callable[[A], A]:
     """Decorate a function that turns a `cls` into tensors, numbers or containers of them.
 

@@ -8,7 +8,13 @@ from inspect import Parameter
 from types import MethodType, SimpleNamespace
 from typing import Any
 
-from evt.frontend.arguments.adapters import ADAPTERS, LEAF_TYPES, adapt, loaded_type
+from evt.frontend.arguments.adapters import (
+    ADAPTERS,
+    BUILT_IN_ADAPTERS,
+    LEAF_TYPES,
+    adapt,
+    loaded_type,
+)
 from evt.frontend.arguments.constexpr import is_constexpr
 from evt.frontend.arguments.containers import fix
 from evt.frontend.arguments.pytree import flatten
@@ -56,9 +62,9 @@ class Signature:
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[list[Leaf], Structure]:
         if len(args) == self._plain_count and not kwargs:
-            args, is_flat = _adapt_flat(args)
-            if is_flat:
-                return args, self._plain_structure
+            adapters = [ADAPTERS[type(x)] for x in args]
+            if BUILT_IN_ADAPTERS.issuperset(adapters):
+                return list(map(adapt, args, self._positional)), self._plain_structure
         named = self._name_arguments(args, kwargs)
         fixed = self._fixed
         if self._double_star in fixed:
@@ -83,7 +89,6 @@ class Signature:
         if any(parameter.name == "out" for parameter in parameters):
             raise self._error("has a parameter named 'out', which evt keeps for results; rename it")
         namespace = getattr(self._definition, "__globals__", {})
-        self._parameters = {parameter.name: parameter for parameter in parameters}
         self._rest = signature.replace(parameters=parameters)
         self._positional = tuple(p.name for p in parameters if p.kind in _POSITIONAL)
         self._keywords = {p.name for p in parameters if p.kind not in _VARIADIC} - {
@@ -142,28 +147,12 @@ def flatten_results(returned: object) -> tuple[list[Any], Structure]:
 
 def flatten_out(out: object, structure: Structure) -> list[Leaf | None]:
     """The tensor that `out` gives for each result, or None where it leaves one to evt."""
+    if out is None:
+        return [None] * len(structure.paths)
     if ADAPTERS[type(out)] and structure.treespec.is_leaf():
         return [adapt(out, structure.root)]
     leaves, given = flatten(out, structure.root)
     return structure.arrange(given, leaves, is_out=True)
-
-
-def _adapt_flat(args: Sequence[object]) -> tuple[list[Any], bool]:
-    """Adapt up to the first argument that is no tensor or number, and tell if there was none."""
-    adapted: list[object] = []
-    try:
-        for argument in args:
-            adapter = ADAPTERS[type(argument)]
-            if adapter is None:
-                break
-            adapted.append(leaf := adapter(argument))
-            if type(leaf) not in LEAF_TYPES:
-                break
-        else:
-            return adapted, True
-    except ArgumentError:
-        pass  # `flatten` meets it again, and knows the path.
-    return [*adapted, *args[len(adapted) :]], False
 
 
 def _callee(function: Any) -> Any:

@@ -36,7 +36,7 @@ class Structure:
         """Of each leaf, as the user would write it."""
         return tuple(part.path for part in self._top.walk() if part.is_leaf)
 
-    @property
+    @cached_property
     def constants(self) -> dict[str, Any]:
         """By path, each argument or part of one that is fixed at trace time."""
         slots = zip(self.treespec.accessors(), self.slots, strict=True)

@@ -1,5 +1,6 @@
 """Finds the module of an array's framework."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,13 +13,8 @@ Run = Callable[[Launch, Sequence[Any], Sequence[Any]], list[Any]]
 
 def runner(framework: str | None) -> Run:
     """A framework is imported only here, once its arrays have appeared."""
-    match framework:
-        case "jax":
-            from evt.runtime.frameworks.jax import run
-        case "cupy":
-            from evt.runtime.frameworks.cupy import run
-        case _:
-            from evt.runtime.frameworks.dlpack import run
+    module = framework if framework in ("jax", "cupy") else "dlpack"
+    run: Run = importlib.import_module(f"evt.runtime.frameworks.{module}").run
     return run
 
 
