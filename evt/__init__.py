@@ -119,5 +119,12 @@ else:
         return _importlib.import_module(f"evt.{name}")
 
 
+# A pickle, as of a model that holds `evt.gelu`, names the file in which a release had it.
+_sys.modules["evt.frontend.tensors"] = _sys.modules[grouped.__module__]
+for _name, _module in list(_sys.modules.items()):
+    if _name.startswith(("evt.frontend.arguments.", "evt.frontend.ops.")):
+        _sys.modules.setdefault(f"evt.frontend.{_name.rpartition('.')[2]}", _module)
+
+# A saved program calls evt's ops before any epilogue does.
 if _sys.modules.get("torch"):
     _importlib.import_module("evt.torch")

@@ -7,57 +7,22 @@ from pathlib import Path
 import pytest
 
 import evt
-from evt.backend.emit.render import render
-from evt.compiler import stages
 from evt.compiler.options import Options
-from tests.api import host_device, host_driver
+from tests.manual import run_sample, samples
+from tests.released.surface import FENCED, blocks
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
 def read(page):
     return page.read_text("utf-8")
 
 
-def samples(page):
-    """A block that imports evt starts a sample. Any other continues the one before."""
-    text, blocks = read(page), []
-    for match in FENCED.finditer(text):
-        if match[1] == "python":
-            line = text.count("\n", 0, match.start(2))
-            earlier = [] if re.search(r"^import evt\b", match[2], re.MULTILINE) else blocks
-            blocks = [*earlier, "\n" * line + match[2]]  # Tracebacks give the page's own lines.
-            yield pytest.param(page, blocks, id=f"{page.name}:{line}")
-
-
-def stand_in_for_the_device(monkeypatch):
-    """As in the tests of calls, but kernels keep their sources, which samples may read."""
-    host_device.install(monkeypatch)
-    host_driver.install(monkeypatch)
-    plans = {}
-
-    def render_and_remember(plan):
-        sources = render(plan)
-        plans[sources.source] = plan
-        return sources
-
-    monkeypatch.setattr(stages, "render", render_and_remember)
-    monkeypatch.setattr(stages, "build", lambda sources, _: plans[sources.source])
-
-
-@pytest.mark.parametrize(("page", "blocks"), [x for page in PAGES for x in samples(page)])
-def test_the_sample_runs(page, blocks, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("EVT_CACHE_DIR", str(tmp_path / "cache"))
-    if any('"cuda"' in block for block in blocks):
-        pytest.importorskip("torch").manual_seed(0)
-        stand_in_for_the_device(monkeypatch)
-    namespace = {"__name__": "__main__"}
-    for block in blocks:
-        exec(compile(block.replace('"cuda"', '"cpu"'), page, "exec"), namespace)
+@pytest.mark.parametrize(("page", "sample"), list(samples(blocks(ROOT, "python"))))
+def test_the_sample_runs(page, sample, monkeypatch, tmp_path):
+    run_sample(ROOT / page, sample, monkeypatch, tmp_path)
 
 
 def prose(page):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from evt.call.inputs import Inputs
-from evt.frontend.arguments.operands import GroupedWeights
+from evt.frontend.arguments.operands import Grouped
 from evt.frontend.arguments.tensors import Tensor
 from evt.frontend.trace.source_lines import find_location
 from evt.ir.errors import ArgumentError
@@ -25,9 +25,9 @@ def is_traced() -> bool:
 
 def autocast(operand: Any) -> Any:
     """`a` or `b`, as `a @ b` would take it. Dynamo follows this too."""
-    if isinstance(operand, GroupedWeights):
+    if isinstance(operand, Grouped):
         weights = autocast(operand.weights)
-        return operand if weights is operand.weights else GroupedWeights(weights, operand.offsets)
+        return operand if weights is operand.weights else Grouped(weights, operand.offsets)
     dtype = _autocast_type(operand)
     return operand if dtype is None else operand.to(dtype)
 
