@@ -23,7 +23,7 @@ from benchmarks.workloads import LARGE, WORKLOADS, Shape, drawn_shapes
 from evt.api.kernel import compiled_of
 from evt.backend.interface import Interface, Port
 from evt.build.parallel import build_each
-from evt.compiler.stages import Lowered
+from evt.compiler.lowering import Lowered
 from evt.ir.binding import extents
 from evt.runtime import driver
 from evt.torch.launch import TORCH_DTYPES

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from evt.backend.emit.render import render
-from evt.compiler import stages
+from evt.compiler import lowering
 from tests.api import host_device, host_driver
 
 
@@ -41,5 +41,5 @@ def _stand_in_for_the_device(monkeypatch):
         plans[sources.source] = plan
         return sources
 
-    monkeypatch.setattr(stages, "render", render_and_remember)
-    monkeypatch.setattr(stages, "build", lambda sources, _: plans[sources.source])
+    monkeypatch.setattr(lowering, "render", render_and_remember)
+    monkeypatch.setattr(lowering, "build", lambda sources, _: plans[sources.source])

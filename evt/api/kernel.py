@@ -14,7 +14,7 @@ from evt.build.nvcc_log import spill_bytes
 from evt.call.function import Function, Snapshot
 from evt.call.inputs import Inputs
 from evt.call.trace import Trace
-from evt.compiler.stages import Compiled
+from evt.compiler.lowering import Compiled
 from evt.tuning.spills import report_spill
 
 

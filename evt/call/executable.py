@@ -7,8 +7,8 @@ from typing import Any
 from evt.call import checks
 from evt.call.inputs import Leaf, facts, layout_of, shapes_of
 from evt.call.layouts import choose_specs
+from evt.compiler.lowering import Compiled, Traced
 from evt.compiler.memo import Memo
-from evt.compiler.stages import Compiled, Traced
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import bind_sizes, check_guards, extents
 from evt.ir.errors import ArgumentError

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from evt.call.checks import check_result
 from evt.call.inputs import Leaf, dtype_of, layout_of
-from evt.compiler.stages import Specs, Traced
+from evt.compiler.lowering import Specs, Traced
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import extents
 from evt.ir.spec import VECTOR_BYTES, Parameter, Spec

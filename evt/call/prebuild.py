@@ -15,7 +15,7 @@ from evt.call.function import Function
 from evt.call.inputs import Inputs, Leaf
 from evt.call.layouts import choose_specs
 from evt.call.trace import Trace
-from evt.compiler.stages import Compiled, Lowered
+from evt.compiler.lowering import Compiled, Lowered
 from evt.frontend.arguments.call import flatten_out
 from evt.frontend.arguments.tensors import Tensor, dense_strides
 from evt.ir.binding import Extents, check_guards, extents

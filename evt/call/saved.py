@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from evt.backend.config import Config
 from evt.backend.targets import get_target
 from evt.call.executable import Executable
+from evt.compiler.lowering import Specs, Traced
 from evt.compiler.options import Options
-from evt.compiler.stages import Specs, Traced
 from evt.ir import Graph
 from evt.ir.errors import ArgumentError
 from evt.ir.text import from_text, to_text

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from evt.call.executable import Executable
 from evt.call.inputs import Inputs, Leaf, dtype_of, spec_of
+from evt.compiler.lowering import Compiled, Traced
 from evt.compiler.options import Options
-from evt.compiler.stages import Compiled, Traced
 from evt.frontend.arguments.call import Signature, flatten_results
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor

@@ -20,7 +20,7 @@ from evt.build.nvcc_log import first_errors
 from evt.ir.errors import BuildError, Error
 from evt.runtime import driver
 
-# It takes every stage of nvcc, the headers of CUDA, CCCL and CUTLASS, and the static runtime.
+# It takes every step of nvcc, the headers of CUDA, CCCL and CUTLASS, and the static runtime.
 _TRIAL = """
 #include <cutlass/bfloat16.h>
 __global__ void trial(cutlass::bfloat16_t* x) { *x = *x + *x; }

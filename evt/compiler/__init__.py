@@ -1,1 +1,1 @@
-"""The three stages from a graph to a loaded kernel. They know no function, and no array."""
+"""The three steps from a graph to a loaded kernel. They know no function, and no array."""

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evt.autodiff.differentiate import Backward, differentiable_results, differentiate, with_saved
+from evt.compiler.lowering import Specs, Traced, with_specs
 from evt.compiler.memo import Memo
-from evt.compiler.stages import Specs, Traced, with_specs
 from evt.ir import Form, Graph, Target
 from evt.ir.dims import Dim
 from evt.ir.errors import Error

@@ -13,7 +13,7 @@ from evt.call.executable import Executable
 from evt.call.inputs import Inputs, dtype_of, owners_of
 from evt.call.trace import Trace
 from evt.compiler.derivative import Derivative, Gradients
-from evt.compiler.stages import Traced
+from evt.compiler.lowering import Traced
 from evt.ir.dims import Dim
 from evt.ir.errors import ArgumentError, TraceError
 from evt.ir.spec import Parameter

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from evt.backend.config import Config
 from evt.backend.emit.render import render
 from evt.build.parallel import build_each
-from evt.compiler.stages import Compiled, Lowered
+from evt.compiler.lowering import Compiled, Lowered
 from evt.ir.errors import LaunchError, TargetError
 from evt.runtime.frameworks import Input
 from evt.runtime.launch import Launch

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evt.backend.config import Config
-from evt.compiler.stages import Compiled, Lowered
+from evt.compiler.lowering import Compiled, Lowered
 
 
 class Equals(NamedTuple):

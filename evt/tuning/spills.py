@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 from evt.backend.config import Config
 from evt.build.nvcc_log import TRIVIAL_SPILL_BYTES
-from evt.compiler.stages import Compiled
+from evt.compiler.lowering import Compiled
 from evt.ir.errors import BuildError
 
 # The first choice, and those that may take its place.

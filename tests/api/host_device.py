@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from evt.compiler import stages
+from evt.compiler import lowering
 from evt.frontend.arguments import frameworks
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import extents
@@ -111,11 +111,11 @@ def install(monkeypatch):
         return device.spills.get(getattr(library, "config", None), 0)
 
     monkeypatch.setattr(frameworks, "Tensor", tensor)
-    monkeypatch.setattr(stages, "render", lambda plan: plan)
-    monkeypatch.setattr(stages, "build", build)
-    monkeypatch.setattr(stages, "is_cached", is_cached)
-    monkeypatch.setattr(stages, "spill_bytes", spill_bytes)
-    monkeypatch.setattr(stages, "Launcher", lambda plan, _: HostLauncher(device, plan))
+    monkeypatch.setattr(lowering, "render", lambda plan: plan)
+    monkeypatch.setattr(lowering, "build", build)
+    monkeypatch.setattr(lowering, "is_cached", is_cached)
+    monkeypatch.setattr(lowering, "spill_bytes", spill_bytes)
+    monkeypatch.setattr(lowering, "Launcher", lambda plan, _: HostLauncher(device, plan))
     monkeypatch.setattr(driver, "compute_capability", lambda _: device.capability)
     monkeypatch.setattr(driver, "cuda_release", lambda: device.cuda_release)
     monkeypatch.setattr(driver, "is_current", lambda _: True)

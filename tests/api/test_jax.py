@@ -8,7 +8,7 @@ import pytest
 import evt
 from evt.backend.resources import library_dir
 from evt.build.library import Library
-from evt.compiler import stages
+from evt.compiler import lowering
 from evt.runtime.launcher import Launcher
 from tests.api.host_device import HostLauncher
 
@@ -68,7 +68,7 @@ def on_cpu(device, forwarder, monkeypatch):
     slot = ctypes.c_void_p.in_dll(ctypes.CDLL(str(forwarder)), "forward")
     slot.value = ctypes.cast(callback, ctypes.c_void_p).value
     monkeypatch.setattr(glue, "_registered_target", lambda: "evt_on_host")
-    monkeypatch.setattr(stages, "Launcher", lambda _, interface: Launcher(forwarder, interface))
+    monkeypatch.setattr(lowering, "Launcher", lambda _, interface: Launcher(forwarder, interface))
     with jax.default_device(jax.devices("cpu")[0]):
         yield
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import evt
-from evt.compiler import stages
+from evt.compiler import lowering
 from tests.autodiff.compare import as_tuple, compare, normal, quarters, torch
 
 F = torch.nn.functional
@@ -81,8 +81,8 @@ def built_together():
             program.launcher(0)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages.Compiled, "launcher", collect)
-        patch.setattr(stages.Compiled, "spill_bytes", lambda program, device: 0)
+        patch.setattr(lowering.Compiled, "launcher", collect)
+        patch.setattr(lowering.Compiled, "spill_bytes", lambda program, device: 0)
         for function in ARGUMENTS:
             results = as_tuple(evt.epilogue(function, config=CONFIG)(*inputs(function, 129)))
             sum(result.sum() for result in results).backward()

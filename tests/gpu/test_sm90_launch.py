@@ -8,7 +8,7 @@ import pytest
 import evt
 from evt.api.kernel import compiled_of
 from evt.build.library import build
-from evt.compiler import stages
+from evt.compiler import lowering
 from tests.passes.lowering import lower
 
 pytestmark = pytest.mark.gpu
@@ -47,7 +47,7 @@ def build_without_checks():
 def test_a_kernel_for_plain_sm90_says_so(monkeypatch):
     library = build_for_plain_sm90()
     with monkeypatch.context() as patch:
-        patch.setattr(stages, "build", lambda *_: library)
+        patch.setattr(lowering, "build", lambda *_: library)
         with pytest.raises(evt.Error, match="not compiled for sm_90a"):
             make_kernel()(ones(8), ones(8).T)
     assert_still_works()
@@ -58,7 +58,7 @@ def test_a_bad_tensor_map_gives_a_status(misaligned, monkeypatch):
     library = build_without_checks()
     tensors = {"a": ones(8), "out": ones(8), misaligned: ones(9).flatten()[1:513].view(8, 64)}
     with monkeypatch.context() as patch:
-        patch.setattr(stages, "build", lambda *_: library)
+        patch.setattr(lowering, "build", lambda *_: library)
         with pytest.raises(evt.Error, match="TMA cannot take"):
             make_kernel()(tensors["a"], ones(64).T, out=tensors["out"])
     assert_still_works()

@@ -9,7 +9,7 @@ import pytest
 from evt.api.kernel import compiled_of, plan_of
 from evt.backend.emit.bundle import bundle_types
 from evt.build.library import build
-from evt.compiler import stages
+from evt.compiler import lowering
 from tests.cases import CASES
 from tests.gpu.device import check_on_device
 
@@ -41,6 +41,6 @@ def test_the_tree_gives_the_reference(host, monkeypatch):
     kernel = HOSTED.kernel("sm90")
     if host == "cutlass":
         library = build_under_cutlass(kernel)
-        monkeypatch.setattr(stages, "build", lambda *_: library)
+        monkeypatch.setattr(lowering, "build", lambda *_: library)
     for sizes in HOSTED.sizes:
         check_on_device(HOSTED, kernel, sizes)
