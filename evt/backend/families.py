@@ -10,7 +10,11 @@ from evt.backend.sm100 import family as sm100
 FAMILIES: dict[str, Family[Any]] = {
     "sm80": sm80.FAMILY,
     "sm90": Family(
-        plan.Sm90Plan, nodes.IMPLEMENTATIONS, candidates.candidates, cost_model.estimator
+        plan.Sm90Plan,
+        nodes.IMPLEMENTATIONS,
+        candidates.candidates,
+        cost_model.estimator,
+        "sm90/tiling.hpp",
     ),
     "sm100": sm100.FAMILY,
 }

@@ -83,6 +83,7 @@ class Family(Generic[P]):
     # The configurations worth trying beside the user's fields, each with at least a tile.
     candidates: Callable[[Workload, Config], Iterable[Config]]
     estimator: Callable[[Sequence[P]], Estimator]
+    tiling_header: str  # Has the `Tiling` for a kernel of the user's own.
 
     def complete(self, workload: Workload, given: Config) -> P:
         assert given.tile is not None

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from evt.ir.dims import Dim, Guard
+from evt.ir.errors import PassError
 from evt.ir.nodes import Accumulator, Action, Load, Node, Output, Phase, Reduce, Store
 from evt.ir.product import Product
 from evt.ir.spec import Parameter, Spec
@@ -91,6 +92,8 @@ def rewrite(roots: tuple[Node, ...], rule: Callable[[Node, Node], Node]) -> tupl
     replaced: dict[Node, Node] = {}
     for node in walk(roots):
         replaced[node] = rule(node.with_operands(tuple(replaced[x] for x in node.operands)), node)
+        if not isinstance(replaced[node], Node):
+            raise PassError(f"a rule gave {replaced[node]!r} for {node}, and must give a node")
     return tuple(replaced[root] for root in roots)
 
 

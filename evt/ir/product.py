@@ -16,6 +16,7 @@ from evt.ir.views import View
 class Variant:
     """One way in which a product is more than `a @ b`. Its fields are fixed in the kernel."""
 
+    noun: ClassVar[str]  # What messages call such a product.
     spelling: ClassVar[str]  # How a caller asks for it.
 
     def operands(self, product: "Product") -> tuple[Parameter, ...]:
@@ -27,6 +28,7 @@ class Variant:
 class Grouped(Variant):
     """Each group of a's rows has a matrix of its own. l counts them, and only b has that axis."""
 
+    noun = "a grouped product"
     spelling = "`evt.grouped(weights, offsets)` as `b`"
 
     def operands(self, product: "Product") -> tuple[Parameter, ...]:

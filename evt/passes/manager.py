@@ -29,11 +29,10 @@ class Pass:
     gives: Form | None = None  # If that is another than it was given.
 
     def __post_init__(self) -> None:
-        for attribute in ("after", "before"):
-            names = getattr(self, attribute)
-            object.__setattr__(
-                self, attribute, (names,) if isinstance(names, str) else tuple(names)
-            )
+        for attribute in ("after", "before", "requires", "ensures"):
+            given = getattr(self, attribute)
+            is_one = isinstance(given, str) or callable(given)
+            object.__setattr__(self, attribute, (given,) if is_one else tuple(given))
         if not all(isinstance(form, Form | None) for form in (self.takes, self.gives)):
             raise PassError(f"`takes` and `gives` of pass '{self.name}' must be of evt.ir.Form")
         # A pass that keeps its form need not say so.

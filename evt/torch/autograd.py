@@ -88,7 +88,7 @@ def _check(trace: Trace, inputs: Inputs, out: Any) -> None:
         if out is not None:
             obstacle = "a call with `out=` records no gradient; drop `out=`"
         elif inputs.variants:
-            obstacle = "a grouped product has no gradient; make one call for each group"
+            obstacle = f"{inputs.variants[0].noun} has no gradient; make calls with plain matrices"
         elif dtype_of(leaf).size == 1:
             obstacle = f"a tensor of {dtype_of(leaf)} has no gradient; pass it as bf16 or f16"
         else:

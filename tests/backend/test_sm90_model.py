@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import evt
+from benchmarks.build_time import LAYER
+from evt.api.kernel import compiled_of
 
 
 def chosen(m, n, k, function=evt.relu, **options):
@@ -49,3 +51,12 @@ def test_many_rows_and_a_short_k_take_a_large_tile(k):
 
 def test_few_rows_with_a_narrow_n_and_a_long_k_are_split():
     assert chosen(64, 512, 8192).stream_k
+
+
+@pytest.mark.parametrize("name", LAYER)
+def test_a_server_needs_at_most_24_kernels_for_a_product(name):
+    recipe, n, k = LAYER[name]
+    more = ["bf16[m,n]"] * (recipe is evt.recipes.residual_rms)
+    kernel = recipe.lower(*map(evt.spec, ("bf16[m,k]", "bf16[n,k].T", *more)))
+    rank = compiled_of(kernel).lowered.chooser.rank
+    assert len({rank({"m": m, "n": n, "k": k})[0] for m in range(8, 8193, 8)}) <= 24

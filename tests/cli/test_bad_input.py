@@ -41,7 +41,7 @@ def refusal(run, *words):
         ((*BIASED, "--out", "build"), "-o"),
         ((*BIASED, "-t", "80,90", "--config", "sm90:tile=8x8x8"), "does not work here"),
         ((*BIASED, "-t", "80,90", "--types-only"), "one target"),
-        (("kernels.py:two", "bf16[m,k]", "bf16[l,k,n]", "--grouped", "--types-only"), "scheduler"),
+        (("kernels.py:two", "bf16[m,k]", "bf16[l,k,n]", "--grouped", "--types-only"), "grouped"),
         ((*BIASED, "-o", "kernels.py/out"), "Not a directory"),
     ],
 )

@@ -167,3 +167,13 @@ def test_an_axis_that_only_a_guard_makes_one_is_caught():
 
     with pytest.raises(PassError, match=r"'mine' broke the graph: .*does not broadcast"):
         with_passes(evt.Pass("mine", loosen, before="propagate"))
+
+
+def test_a_rule_that_forgets_to_return_is_told():
+    forgetful = evt.Pass("forgetful", lambda graph, _: graph.rewrite(lambda node: None))
+    with pytest.raises(evt.Error, match="a rule gave None"):
+        evt.epilogue(evt.relu, passes=forgetful).lower(evt.spec("f16[m,k]"), evt.spec("f16[k,n]"))
+
+
+def test_one_check_needs_no_tuple():
+    assert evt.Pass("checked", lambda graph, _: graph, requires=bool).requires == (bool,)

@@ -5,15 +5,10 @@ from dataclasses import dataclass, replace
 
 from evt.backend import resources, tma
 from evt.backend.emit.render import node_headers, render, render_header, render_template
+from evt.backend.families import FAMILIES
 from evt.backend.plan.planner import Plan
 from evt.ir import Target
 from evt.ir.errors import TargetError
-
-_TILING_HEADERS = {
-    "sm80": "sm80/visitor.hpp",
-    "sm90": "sm90/tiling.hpp",
-    "sm100": "sm100/tiling.hpp",
-}
 
 
 @dataclass(frozen=True)
@@ -58,13 +53,12 @@ def bundle_dispatch(plans: Sequence[Plan]) -> Bundle:
 
 def bundle_types(plan: Plan) -> Bundle:
     """`NAME.hpp`, for a kernel of the user's own."""
-    if plan.graph.product.grouped:
+    for variant in plan.graph.product.variants:
         raise TargetError(
-            "the types of a grouped product work only with evt's own tile scheduler; "
-            "emit the whole kernel"
+            f"the types of {variant.noun} work only in evt's own kernel; emit the whole kernel"
         )
     family = plan.target.family
-    includes = sorted(["core/launch.hpp", _TILING_HEADERS[family], *node_headers(plan)])
+    includes = sorted(["core/launch.hpp", FAMILIES[family].tiling_header, *node_headers(plan)])
     widths = [] if family == "sm80" else _subtile_widths(plan)
     header = f"{plan.interface.name}.hpp"
     text = render_template("types.hpp.j2", plan=plan, includes=includes, subtile_widths=widths)

@@ -85,4 +85,4 @@ def _estimate(plan: Sm100Plan, problem: Problem) -> Any:
     return ceil_div(blocks, _MULTIPROCESSORS) * (SUBTILE_ROWS * columns + 32 * reads)
 
 
-FAMILY = Family(Sm100Plan, IMPLEMENTATIONS, _candidates, one_by_one(_estimate))
+FAMILY = Family(Sm100Plan, IMPLEMENTATIONS, _candidates, one_by_one(_estimate), "sm100/tiling.hpp")

@@ -109,4 +109,4 @@ def _estimate(plan: Sm80Plan, problem: Problem) -> Any:
     return ceil_div(tiles, _MULTIPROCESSORS) * (rows * columns + 24 * (rows + columns))
 
 
-FAMILY = Family(Sm80Plan, IMPLEMENTATIONS, _candidates, one_by_one(_estimate))
+FAMILY = Family(Sm80Plan, IMPLEMENTATIONS, _candidates, one_by_one(_estimate), "sm80/visitor.hpp")

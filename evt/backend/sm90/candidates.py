@@ -30,7 +30,7 @@ class _Row(NamedTuple):
 _FOR_ALL = (
     _Row("pingpong", _ALONE, "8×64 8×64* 16×64* 48×64", swaps=True, line=256),
     _Row("pingpong", _TWO, "80×64 96×64", swaps=True, line=256),
-    _Row("cooperative", _TWO, "80×128 96×128* 120×128 144×128 144×128* 192×128", swaps=True),
+    _Row("cooperative", _TWO, "80×128 96×128* 120×128 144×128* 192×128", swaps=True),
     _Row("cooperative", _TWO, "216×128 240×128 176×256", swaps=True),
     _Row("pingpong", _TWO, "112×128 144×128 160×128 176×128 112×192", swaps=True),
     _Row("cooperative", _TWO, "128×96 128×160 128×224 128×256* 256×160"),
