@@ -159,6 +159,8 @@ class _TensorForm(_Evaluator):
                 inside = before.evaluate(self.sizes) + np.arange(values.shape[axis])
                 padded[(slice(None),) * axis + (inside,)] = values
                 return padded
+            case nodes.Concatenate(axis):
+                return np.concatenate(operands, axis)
             case nodes.Stack(axis):
                 return np.stack(operands, axis)
             case nodes.Gather():

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import cached_property
 from typing import TypeVar
 
-from evt.ir.dims import Dim, Guard
+from evt.ir.dims import ZERO, Dim, Guard
 from evt.ir.errors import PassError
 from evt.ir.nodes import Accumulator, Action, Load, Node, Output, Phase, Reduce, Store
 from evt.ir.product import Product
@@ -55,6 +55,12 @@ class Graph:
     def gemm_nodes(self) -> frozenset[Node]:
         """Once there are phases, the nodes of the one that is the GEMM."""
         return frozenset(walk(root for root in self.roots if root.action == Phase(None)))
+
+    @cached_property
+    def zeros(self) -> frozenset[Dim]:
+        """The sizes that are 0 at every launch: `m * n` may equal 4096 only by a guard."""
+        differences = [x.left - x.right for x in self.guards if x.relation == "=="]
+        return frozenset((ZERO, *differences, *(-x for x in differences)))
 
     def find(self, kind: type[A]) -> list[tuple[Node, A]]:
         return [(node, node.action) for node in self.nodes if isinstance(node.action, kind)]

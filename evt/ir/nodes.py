@@ -154,6 +154,11 @@ class Stack(Action):
 
 
 @dataclass(frozen=True)
+class Concatenate(Action):
+    axis: int
+
+
+@dataclass(frozen=True)
 class Gather(Action):
     """`table[indices]`, for those two operands. An index out of range gives zeros."""
 

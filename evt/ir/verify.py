@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evt.ir import nodes
-from evt.ir.dims import ONE, ZERO
+from evt.ir.dims import ONE
 from evt.ir.errors import PassError
 from evt.ir.graph import Form, Graph, walk
 from evt.ir.nodes import Action, Node
@@ -37,7 +37,7 @@ _ACTIONS = {
         **_taking(1, 1, nodes.Reshape, nodes.Expand, nodes.Permute, nodes.Slice),
         **_taking(1, 1, nodes.Reduce, nodes.Output),
         **_taking(2, 2, nodes.Pad, nodes.Gather, nodes.Scatter),
-        **_taking(1, _MANY, nodes.Stack),
+        **_taking(1, _MANY, nodes.Stack, nodes.Concatenate),
     },
     Form.ELEMENT: _ON_ELEMENTS | _taking(1, 2, nodes.ReduceAxes),
     Form.PHASED: {
@@ -132,8 +132,5 @@ def _broadcasts(graph: Graph, operand: Node, node: Node) -> bool:
         return True
     bindings = dict(graph.bindings)
     own, full = ([size.substitute(bindings) for size in x.shape[::-1]] for x in (operand, node))
-    # `m * n` may be known only by a guard to equal 4096.
-    zeros = {ZERO, *(x.left - x.right for x in graph.guards if x.relation == "==")}
-    return len(own) <= len(full) and all(
-        x == ONE or x - y in zeros or y - x in zeros for x, y in zip(own, full, strict=False)
-    )
+    pairs = zip(own, full, strict=False)
+    return len(own) <= len(full) and all(x == ONE or x - y in graph.zeros for x, y in pairs)

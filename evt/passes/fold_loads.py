@@ -8,7 +8,7 @@ from collections.abc import Generator
 from dataclasses import replace
 
 from evt.ir import Node, nodes
-from evt.ir.dims import ONE, Dim
+from evt.ir.dims import ONE, ZERO, Dim
 from evt.ir.dtypes import boolean, i32, i64
 from evt.ir.errors import FusionError
 from evt.ir.graph import MAX_NODES, walk
@@ -166,6 +166,17 @@ class Elements:
                     is_here = apply("eq", position, constant(j, i32))
                     stacked = select(is_here, (yield operand, rest), stacked)
                 return stacked
+            case nodes.Concatenate(axis):
+                joined, start = constant(0, node.dtype), ZERO
+                for part in node.operands:
+                    moved = view.then(View.window(node.shape, axis, -start, 1))
+                    inside = Bound(moved.coordinates[axis], part.shape[axis])
+                    found = yield part, moved.where(inside)
+                    joined = (
+                        select(self.inside((inside,)), found, joined) if start != ZERO else found
+                    )
+                    start += part.shape[axis]
+                return joined
             case nodes.Reduce():
                 raise FusionError(REDUCED_ARGUMENT, node.location)
         raise FusionError(

@@ -108,6 +108,21 @@ class Placer:
                 return [layered(Piece(both, even.view), self.column % 2)]
         return [layered(x, Index.of(j)) for j, pieces in enumerate(layers) for x in pieces]
 
+    def concatenate(self, parts: list[list[Piece]], node: Node, axis: int) -> list[Piece]:
+        if len({piece.domain is None for pieces in parts for piece in pieces}) > 1:
+            raise FusionError(
+                "one kernel stores a tile, and another what lacks an axis of the product, so they "
+                "cannot be joined; return both, with two slices of one tensor as their `out=`",
+                node.location,
+            )
+        joined, start = [], ZERO
+        for operand, pieces in zip(node.operands, parts, strict=True):
+            for piece in pieces:
+                view = piece.view.along(axis, piece.view.coordinates[axis] + start)
+                joined.append(replace(piece, view=view))
+            start += operand.shape[axis]
+        return joined
+
     def reduce(self, piece: Piece, node: Node, action: nodes.Reduce, feeds_back: bool) -> Piece:
         view, shape = piece.view, node.operands[0].shape
         extents = tuple(shape[axis] for axis in action.axes)

@@ -49,7 +49,7 @@ def fold_views(graph: Graph, target: Target) -> Graph:
 class _Folder:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.product, self.arguments = graph.product, graph.arguments
-        self.elements = Elements()
+        self.elements, self.zeros = Elements(), graph.zeros
         self.placer = Placer(graph, self.elements, target.widest_group)
         self.pieces: dict[Node, list[Piece]] = {}
         self.stores: list[Node] = []
@@ -69,7 +69,7 @@ class _Folder:
                 self.pieces[node] = [x for x in pieces if not x.view.is_empty] or pieces[:1]
                 if len(self.pieces[node]) > _MAX_PIECES:
                     raise FusionError(
-                        f"stacking and padding have cut this value into over {_MAX_PIECES} parts, "
+                        f"joining and padding have cut this value into over {_MAX_PIECES} parts, "
                         "and each would need a store of its own",
                         node.location,
                     )
@@ -88,11 +88,14 @@ class _Folder:
                 placed = self.pieces[self._placed_operands(node)[0]]
                 layers = [self.pieces.get(x) or self._beside(x, placed) for x in node.operands]
                 yield from self.placer.stack(layers, node, axis)
+            case nodes.Concatenate(axis):
+                parts = [self._pieces_of(x, node) for x in node.operands]
+                yield from self.placer.concatenate(parts, node, axis)
             case nodes.Reduce():
                 first, *others = self._pieces_of(source, node)
                 if others:
                     raise FusionError(
-                        "reduce the parts of a stacked or padded value one by one", node.location
+                        "reduce the parts of a joined or padded value one by one", node.location
                     )
                 yield self.placer.reduce(first, node, action, node in self.needed_in_tile)
             case nodes.Expand() if _is_repeated(source, node):
@@ -180,6 +183,8 @@ class _Folder:
         if axes is None:
             axes = self._broadcast_axes(node.shape, user)
         if axes is None:
+            if twins := [x for x in self.pieces if self._have_one_shape(x, node)]:
+                return self._beside(node, self.pieces[twins[-1]])
             raise FusionError(
                 f"a value of shape {format_shape(node.shape)} has no place in a product of shape "
                 f"{format_shape(self.product.shape)}: compute it outside the epilogue",
@@ -189,6 +194,10 @@ class _Folder:
         view = self.product.plain_view(axes).then(View.reshape(lengths, node.shape))
         domain = None if len(axes) == len(all_axes) else "".join(sorted(axes))
         return self._beside(node, [Piece(node, view, domain=domain)])
+
+    def _have_one_shape(self, first: Node, second: Node) -> bool:
+        pairs = zip(first.shape, second.shape, strict=False)
+        return len(first.shape) == len(second.shape) and all(x - y in self.zeros for x, y in pairs)
 
     def _broadcast_axes(self, shape: Shape, user: Node) -> tuple[str, ...] | None:
         """Sizes that nothing has tied to the product's are guarded to broadcast against it."""

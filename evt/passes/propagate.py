@@ -41,6 +41,6 @@ def _operand_types(node: Node) -> tuple[DType, ...]:
             return op.operand_types(dtypes)
         case nodes.Reduce(reducer):
             return (reducer.operand_type(dtypes[0]),)
-        case nodes.Pad() | nodes.Stack():
+        case nodes.Pad() | nodes.Stack() | nodes.Concatenate():
             return (node.dtype,) * len(dtypes)
     return dtypes

@@ -27,6 +27,16 @@ def swiglu_backward(acc, pre):
     return evt.stack([d_gate, acc * gate * sigma], -1).flatten(-2)
 
 
+def joined(acc, other):
+    turned = np.concatenate([other[:, 24:], -other[:, :24]], axis=1)
+    return np.concatenate([acc[:, :16] * 2, (acc + turned)[:, 16:], acc[:, :8]], axis=1)
+
+
+def shifted_loss(acc, labels, weight):
+    logits, targets = acc[:, :-1].flatten(0, 1), labels[:, 1:].flatten()
+    return logits.cross_entropy(targets, weight * weight, label_smoothing=0.1)
+
+
 def rotate(x, cos, sin):
     even, odd = x[..., 0::2], x[..., 1::2]
     return evt.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-2)
@@ -172,6 +182,15 @@ CASES = [
         sizes=_GROUPS,
         out=(None, evt.spec("f32[m,blocks]", align=1)),
         targets=("sm90",),
+    ),
+    Case("joined", joined, {"other": "bf16[m,n]"}, sizes=sizes((1, 32, 64), (300, 504, 72))),
+    Case(
+        "shifted_loss",
+        shifted_loss,
+        {"labels": "i64[l,m]", "weight": "f32[n]"},
+        a="bf16[l,m,k]",
+        sizes=sizes((2, 64, 64), (136, 504, 72), l=3),
+        data={"labels": lambda rng, shape, sizes: rng.integers(sizes["n"], size=shape)},
     ),
     Case("head_norm", head_norm, {"weight": "bf16[64]"}, sizes=_GROUPS),
     Case(

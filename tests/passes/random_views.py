@@ -135,6 +135,8 @@ class Program:
                 f"{x}[{skip}{start}]",
                 f"pad({x}, {axis}, {before}, {after}, {choice([0.0, 7.0])})",
                 f"stack([{x}, {x} + 1], {self.random.randint(0, rank)})",
+                f"np.concatenate([{x}[{skip}{start}:] + 1, {x}], {axis})",
+                f"np.concatenate([{x}[{skip}:{start}], {x}[{skip}{start}:] * 2], {axis})",
             ]
         )
 
@@ -156,7 +158,12 @@ class Program:
         def source(*sizes):
             return self.tensor([*shape[:axis], *sizes, *shape[axis + 1 :]], depth - 1)
 
-        match choice(["slice", "slice", "pad", "permute", "merge", "split", "gather", "stack"]):
+        match choice(
+            ["slice", "slice", "pad", "permute", "merge", "split", "gather", "stack", "cat"]
+        ):
+            case "cat" if size > 1:
+                first = self.random.randint(1, size - 1)
+                return f"np.concatenate([{source(first)}, {source(size - first)}], {axis})"
             case "slice":
                 start, step = choice(_AMOUNTS[:-1]), choice([1, 1, 2, 3])
                 end = start + size * step

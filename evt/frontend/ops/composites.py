@@ -1,6 +1,7 @@
 """NumPy's and PyTorch's functions that are a few of evt's operations, or differ in options."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from evt.frontend.ops import functions as fn
 from evt.frontend.ops import indexing, reductions, slicing, views
 from evt.frontend.trace.size import as_axis, as_dim, as_int, as_sequence, as_size, either
 from evt.frontend.trace.size_guards import describe
-from evt.frontend.trace.value import Value, ValueLike, apply_op, as_number, as_value, cast
+from evt.frontend.trace.value import Value, ValueLike, apply_op, as_number, as_value, call, cast
 from evt.ir.dtypes import DType, Kind, as_dtype, boolean, f32, i32
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.nodes import Cast
@@ -66,18 +67,18 @@ def addcmul(x: Value, tensor1: Value, tensor2: Value, *, value: ValueLike = 1) -
     first, second = as_value(tensor1), as_value(tensor2)
     if as_number(value) != 1:
         # In PyTorch's order, on which it depends whether the product overflows.
-        first = (_as_float(first) if second.dtype.kind is Kind.FLOAT else first) * value
+        first = (as_float(first) if second.dtype.kind is Kind.FLOAT else first) * value
     return x + first * second
 
 
-def _as_float(x: ValueLike) -> Value:
+def as_float(x: ValueLike) -> Value:
     x = as_value(x)
     return x if x.dtype.kind is Kind.FLOAT else cast(x, f32)
 
 
 def lerp(x: ValueLike, end: ValueLike, weight: ValueLike) -> Value:
     """From the nearer end, so that each end is met exactly however large the other is."""
-    weight = _as_float(weight)
+    weight = as_float(weight)
     is_near = abs(weight) < 0.5
     return fn.where(is_near, x, end) + fn.where(is_near, weight, weight - 1) * (as_value(end) - x)
 
@@ -96,6 +97,17 @@ def clip(
 def truth(x: ValueLike) -> Value:
     x = as_value(x)
     return x if x.dtype is boolean else x != 0
+
+
+def torch_to(x: Value, *where: Any, device: Any = None, dtype: Any = None, **options: Any) -> Value:
+    """PyTorch's `to`, which also takes a device. A kernel's values are all on its card."""
+    if where and re.match(r"(cuda|cpu|meta)\b", str(where[0])):
+        device, where = where[0], where[1:]
+    if device is not None and not str(device).startswith("cuda"):
+        raise TraceError(f"a kernel cannot move a value to {device}; return it, and move that")
+    options.pop("non_blocking", None)
+    types = (*where, dtype) if dtype is not None else where or (as_value(x).dtype,)
+    return call("to", to, (x, *types), options)
 
 
 def to(x: Value, dtype: object, *, copy: bool = False) -> Value:
@@ -213,79 +225,18 @@ def extreme(name: str, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
 
 
 def extreme_method(name: str, x: Value, *args: Any, **options: Any) -> Any:
-    """`.max` or `.min`, as the library whose keywords the call uses."""
+    """`.max` or `.min`, as in PyTorch unless the call has NumPy's keywords."""
     if options.keys() & {"axis", "keepdims"}:
         return (reductions.amax if name == "max" else reductions.amin)(x, *args, **options)
-    if len(args) == 1 and isinstance(args[0], int) and not options:
-        raise TraceError(
-            f"`.{name}({args[0]})` gives values in NumPy, but values and indices in PyTorch; "
-            f"write `.a{name}({args[0]})` or `.{name}(dim={args[0]})`"
-        )
     if options.keys() - {"dim", "keepdim"}:
         raise TraceError(f"`.{name}` takes only dim and keepdim, or axis and keepdims")
     return extreme(name, x, *args, **options)
 
 
-def _peak_and_log_sum(x: Value, axis: int) -> tuple[Value, Value]:
-    """The log-sum-exp in two parts. Added up, a huge peak would swallow the other."""
-    x = _as_float(x)
-    peak = detach(reductions.amax(x, axis, True))
-    return peak, reductions.logsumexp(x - peak, axis, True)
-
-
-def log_softmax(x: Value, dim: int, dtype: object = None, *, _stacklevel: int = 0) -> Value:
-    x = x if dtype is None else cast(x, as_dtype(dtype))
-    peak, log_sum = _peak_and_log_sum(x, as_axis(dim, x.ndim))
-    result = x - peak - log_sum
-    return result if dtype is None else cast(result, x.dtype)
-
-
-def softmax(x: Value, dim: int, dtype: object = None, *, _stacklevel: int = 0) -> Value:
-    x = x if dtype is None else cast(x, as_dtype(dtype))
-    result = fn.exp(log_softmax(x, dim))
-    return result if dtype is None else cast(result, x.dtype)
-
-
-def rms_norm(x: Value, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Value:
-    x, shape = as_value(x), tuple(map(as_dim, as_sequence(normalized_shape)))
-    if not shape or not views.unify_shapes(x.node.shape[-len(shape) :], shape):
-        sizes = x.builder.sizes
-        raise ShapeError(
-            f"shape {describe(sizes, x.node.shape)} does not end in {describe(sizes, shape)}"
-        )
-    eps = float(np.finfo(f32.numpy).eps) if eps is None else eps
-    normal = x * fn.rsqrt(reductions.mean(x * x, range(-len(shape), 0), True) + eps)
-    return normal if weight is None else normal * weight
-
-
-def cross_entropy(
-    logits: Value,
-    target: Value,
-    weight: object = None,
-    size_average: object = None,
-    ignore_index: ValueLike = -100,
-    reduce: object = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-) -> Value:
-    only_defaults(
-        "cross_entropy",
-        weight=(weight, None),
-        size_average=(size_average, None),
-        reduce=(reduce, None),
-        label_smoothing=(label_smoothing, 0.0),
-    )
-    if reduction not in ("none", "sum", "mean"):
-        raise TraceError(f'reduction is "none", "sum" or "mean", not {reduction!r}')
-    target = as_value(target)
-    chosen = indexing.gather(logits, 1, views.unsqueeze(target, 1))
-    is_counted = target != ignore_index
-    peak, log_sum = _peak_and_log_sum(logits, 1)
-    losses = fn.where(is_counted, views.squeeze(peak - chosen + log_sum, 1), 0.0)
-    if reduction == "none":
-        return losses
-    total = reductions.sum_(losses)
-    return total if reduction == "sum" else total / reductions.sum_(is_counted)
+def triangle(is_lower: bool, x: Value, diagonal: Any = None, *, k: Any = None) -> Value:
+    x, offset = as_value(x), either(diagonal, k, 0)
+    rise = indexing.iota(x, -1) - indexing.iota(x, -2)
+    return masked_fill(x, rise > offset if is_lower else rise < offset, 0)
 
 
 def embedding(indices: Value, weight: Value, *, max_norm: object, **training: Any) -> Value:

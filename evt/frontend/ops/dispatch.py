@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from evt.frontend.ops import composites, indexing, reductions, slicing, views
+from evt.frontend.ops import composites, indexing, losses, norms, reductions, slicing, views
 from evt.frontend.ops import functions as fn
 from evt.frontend.ops.composites import truth
 from evt.frontend.trace import advice
@@ -79,6 +79,9 @@ _SHARED = _table({op.traces: _applying(op) for op in OPS.values()}) | _table(
         "moveaxis movedim": views.movedim,
         "broadcast_to": views.expand,
         "stack": views.stack,
+        "cat concat concatenate": views.concatenate,
+        "tril": partial(composites.triangle, True),
+        "triu": partial(composites.triangle, False),
     }
 )
 
@@ -88,6 +91,11 @@ NUMPY = _SHARED | _table(
         "sign": lambda x: fn.where(x != x, x, apply_op(OPS["sign"], x)),
         "nan_to_num": composites.numpy_nan_to_num,
         "reciprocal": lambda x: composites.to(1 / x, x.dtype) if _is_exact(x) else 1 / x,
+        "var": norms.numpy_var,
+        "std": lambda x, *args, **named: fn.sqrt(call("std", norms.numpy_var, (x, *args), named)),
+        "norm": lambda x, ord=None, axis=None, keepdims=False: norms.linalg_norm(
+            x, ord, axis, keepdims
+        ),
         "max": reductions.amax,
         "min": reductions.amin,
         "astype": lambda x, dtype, copy=True: composites.to(x, dtype, copy=copy),
@@ -126,10 +134,22 @@ TORCH = _SHARED | _table(
         "max": partial(composites.extreme, "max"),
         "min": partial(composites.extreme, "min"),
         "logsumexp": reductions.logsumexp,
-        "softmax": composites.softmax,
-        "log_softmax": composites.log_softmax,
-        "rms_norm": composites.rms_norm,
-        "cross_entropy": composites.cross_entropy,
+        "softmax": norms.softmax,
+        "log_softmax": norms.log_softmax,
+        "norm": norms.norm,
+        "linalg_norm": norms.linalg_norm,
+        "linalg_vector_norm": norms.vector_norm,
+        "normalize": norms.normalize,
+        "var": norms.var,
+        "std": norms.std,
+        "rms_norm": norms.rms_norm,
+        "layer_norm": norms.layer_norm,
+        "cross_entropy": losses.cross_entropy,
+        "nll_loss": losses.nll_loss,
+        "mse_loss": losses.mse_loss,
+        "l1_loss": losses.l1_loss,
+        "binary_cross_entropy": losses.binary_cross_entropy,
+        "binary_cross_entropy_with_logits": losses.binary_cross_entropy_with_logits,
         "numel": composites.numel,
         "detach": composites.detach,
         "contiguous": lambda x: Value(x.node, view_of=x),
@@ -140,6 +160,7 @@ TORCH = _SHARED | _table(
         "unflatten": views.unflatten,
         "unsqueeze": views.unsqueeze,
         "select": slicing.select,
+        "narrow": slicing.narrow,
         "unbind": slicing.unbind,
         "chunk": slicing.chunk,
         "split": slicing.split,
@@ -152,7 +173,8 @@ TORCH = _SHARED | _table(
 
 METHODS = TORCH | _table(
     {
-        "to type type_as": composites.to,
+        "to": composites.torch_to,
+        "type type_as": composites.to,
         "astype": NUMPY["astype"],
         "float": _conversion(dtypes.f32),
         "half": _conversion(dtypes.f16),

@@ -3,16 +3,18 @@
 from typing import Any
 
 from evt.frontend.ops.slicing import select, slice_axis
-from evt.frontend.ops.views import movedim, shape_of, unify_shapes, unsqueeze
+from evt.frontend.ops.views import expand, movedim, shape_of, unify_shapes, unsqueeze
+from evt.frontend.trace.builder import current
 from evt.frontend.trace.integers import check_positions, stored_as_i32
 from evt.frontend.trace.size import as_axis, as_dim, as_size, either
 from evt.frontend.trace.size_guards import assume_at_least, describe
-from evt.frontend.trace.value import Value, apply_op, as_value, new_value, operation
+from evt.frontend.trace.value import Value, apply_op, as_value, cast, new_value, operation
 from evt.ir import OPS
 from evt.ir.dims import ONE, ZERO, volume
 from evt.ir.dtypes import Kind, boolean, i32
 from evt.ir.errors import ShapeError, TraceError
-from evt.ir.nodes import Gather, GroupOf, Iota, Scatter
+from evt.ir.graph import walk
+from evt.ir.nodes import Cast, Gather, GroupOf, Iota, Node, Pointwise, Reduce, Scatter
 
 
 def getitem(x: Value, key: Any) -> Value:
@@ -92,7 +94,7 @@ def take_along_dim(x: Value, indices: Value, dim: Any = None, *, axis: Any = Non
 
 
 def _take_one(x: Value, indices: Value, axis: int) -> Value:
-    """One element of each row, as a sum. An index out of range selects nothing, which is zero."""
+    """One element of each row. An index out of range selects nothing, which is zero."""
     sizes = x.builder.sizes
     count = indices.node.shape[axis] if indices.ndim == x.ndim else ZERO
     if sizes.example(count) != 1 or not sizes.unify(count, ONE):
@@ -101,6 +103,48 @@ def _take_one(x: Value, indices: Value, axis: int) -> Value:
             f"indices need size 1 there, as in `labels[:, None]`, but their shape is "
             f"{describe(sizes, indices.node.shape)}; `table[indices]` gathers whole rows"
         )
+    steps = _math_on_reductions(x.node, axis - x.ndim)
+    if not steps:
+        return _take_by_sum(x, indices, axis)
+
+    # The element is taken first, and then meets the row's reductions, which need not feed back.
+    taken: dict[Node, Value] = {}
+    for step in steps:
+        for operand in (each for each in step.operands if each not in taken):
+            value = Value(operand)
+            if _spans(operand, axis - x.ndim):
+                value = cast(_take_by_sum(expand(value, x.shape), indices, axis), operand.dtype)
+            taken[operand] = value
+        operands = [taken[operand] for operand in step.operands]
+        shape = x.builder.broadcast([operand.node.shape for operand in operands])
+        taken[step] = new_value(step.action, operands, step.dtype, shape)
+    is_outside = (indices < 0) | (indices >= as_size(x.node.shape[axis]))
+    return apply_op(OPS["where"], is_outside, cast(as_value(0), x.dtype), taken[x.node])
+
+
+def _spans(node: Node, from_end: int) -> bool:
+    return len(node.shape) >= -from_end and current().sizes.resolve(node.shape[from_end]) != ONE
+
+
+def _math_on_reductions(root: Node, from_end: int) -> list[Node]:
+    """The last pointwise steps to `root`, from where whole rows first meet a reduction."""
+
+    def is_step(node: Node) -> bool:
+        return isinstance(node.action, Pointwise | Cast) and _spans(node, from_end)
+
+    candidates = set(filter(is_step, walk([root], is_step)))
+    reduced: set[Node] = set()
+    steps: dict[Node, None] = {}
+    for node in walk([root]):
+        if isinstance(node.action, Reduce) or not reduced.isdisjoint(node.operands):
+            reduced.add(node)
+        meets = (x in steps or (x in reduced and not _spans(x, from_end)) for x in node.operands)
+        if node in candidates and any(meets):
+            steps[node] = None
+    return list(steps)
+
+
+def _take_by_sum(x: Value, indices: Value, axis: int) -> Value:
     chosen = apply_op(OPS["where"], iota(x, axis) == indices, x, 0)
     # A sum of one integer needs no wider type.
     dtype = None if x.dtype.kind is Kind.FLOAT else chosen.dtype

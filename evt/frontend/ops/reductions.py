@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from evt.frontend.ops.functions import where
 from evt.frontend.ops.indexing import iota
 from evt.frontend.ops.views import shape_of, with_shape
 from evt.frontend.trace.integers import check_positions, fits_i32, stored_as_i32
 from evt.frontend.trace.size import as_axes, as_int, as_size, either
+from evt.frontend.trace.source_lines import find_location
 from evt.frontend.trace.value import Value, apply_op, as_value, cast, new_value, operation
 from evt.ir.dims import ONE, Dim, volume
 from evt.ir.dtypes import Kind, as_dtype, boolean, f32, i8, i64, u8
-from evt.ir.errors import ShapeError
+from evt.ir.errors import ShapeError, TraceError
 from evt.ir.nodes import Pointwise, Reduce
 from evt.ir.ops import DETACH, OPS
 from evt.ir.reducers import (
@@ -38,6 +39,27 @@ class Extreme(NamedTuple):
 
     values: Value
     indices: Value
+
+    def __mul__(self, other: object) -> NoReturn:
+        """A tuple's own would repeat it, where the writer meant NumPy's `max`."""
+        raise TraceError(
+            "as in PyTorch, `.max(dim)` and `.min(dim)` give values and indices; "
+            "write `.amax(dim)` or `.amin(dim)` for the values alone",
+            find_location(),
+        )
+
+    def __rmul__(self, other: object) -> NoReturn:
+        self.__mul__(other)
+
+    def __add__(self, other: object) -> NoReturn:
+        self.__mul__(other)
+
+
+def axes_of(x: Value, dims: Any) -> Axes:
+    axes = tuple(range(x.ndim) if dims is None else sorted(as_axes(dims, x.ndim)))
+    if dims is not None and not axes:
+        raise ShapeError("an empty dim means no axis to NumPy and all to PyTorch; name them")
+    return axes
 
 
 def _reduce(reducer: Reducer, x: Value, axes: Axes) -> Value:
@@ -119,9 +141,7 @@ def _reduction(name: str, rule: Rule, doc: str, typed: Rule | None = None) -> Ca
     ) -> Value:
         x, dims = as_value(x), either(dim, axis)
         keeps_axes = as_int(either(keepdim, keepdims, False), "keepdim")
-        axes = tuple(range(x.ndim) if dims is None else sorted(as_axes(dims, x.ndim)))
-        if dims is not None and not axes:
-            raise ShapeError("an empty dim means no axis to NumPy and all to PyTorch; name them")
+        axes = axes_of(x, dims)
         if dtype is not None:
             x = cast(x, as_dtype(dtype))
         chosen = rule if dtype is None else typed or rule

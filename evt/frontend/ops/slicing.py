@@ -75,6 +75,18 @@ def select(x: Value, dim: int, index: Any) -> Value:
     return with_shape(window(x, axis, position, ONE), (*shape[:axis], *shape[axis + 1 :]))
 
 
+def narrow(x: Value, dim: int, start: Any, length: Any) -> Value:
+    sizes, axis = x.builder.sizes, as_axis(dim, x.ndim)
+    size, first, count = shape_of(x)[axis], as_dim(start), as_dim(length)
+    first += size if _is_negative(sizes, first) else ZERO
+    if not all(assume_at_least(sizes, each, ZERO) for each in (first, count, size - first - count)):
+        raise ShapeError(
+            f"{length} elements from {start} on do not lie in axis {axis} of "
+            f"{describe(sizes, x.node.shape)}"
+        )
+    return window(x, axis, first, count)
+
+
 def unbind(x: Value, dim: int | None = None, *, axis: int | None = None) -> tuple[Value, ...]:
     axis = as_axis(either(dim, axis, 0), x.ndim)
     count = fix(x.builder.sizes, x.node.shape[axis], "unbind")

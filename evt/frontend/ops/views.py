@@ -10,7 +10,7 @@ from evt.frontend.trace.size_guards import assume_at_least, describe
 from evt.frontend.trace.value import Value, ValueLike, as_value, cast, new_value, operation
 from evt.ir.dims import ONE, ZERO, Dim, Shape, volume
 from evt.ir.errors import ShapeError, TraceError
-from evt.ir.nodes import Action, Expand, Pad, Permute, Reshape, Stack
+from evt.ir.nodes import Action, Concatenate, Expand, Pad, Permute, Reshape, Stack
 from evt.ir.ops import common_type
 
 
@@ -136,11 +136,31 @@ def stack(tensors: Sequence[Value], dim: int | None = None, *, axis: int | None 
     if not all(unify_shapes(shape, value.node.shape) for value in values[1:]):
         listed = " and ".join(describe(current().sizes, value.node.shape) for value in values)
         raise ShapeError(f"stack needs equal shapes, not {listed}; `.expand_as` broadcasts one")
+    values = _of_one_type(values)
+    new = as_axis(either(dim, axis, 0), len(shape) + 1)
+    shape = (*shape[:new], Dim.of(len(values)), *shape[new:])
+    return new_value(Stack(new), values, values[0].dtype, shape)
+
+
+def concatenate(tensors: Any, dim: int | None = None, *, axis: int | None = None) -> Value:
+    if not isinstance(tensors, tuple | list) or not tensors:
+        raise TraceError("cat takes a list of values, as in `torch.cat([u, v], -1)`")
+    values = _of_one_type([as_value(tensor) for tensor in tensors])
+    along = as_axis(either(dim, axis, 0), values[0].ndim)
+    shapes = [value.node.shape for value in values]
+    rest, *others = ((*shape[:along], *shape[along + 1 :]) for shape in shapes)
+    if len(set(map(len, shapes))) > 1 or not all(unify_shapes(rest, other) for other in others):
+        listed = " and ".join(describe(current().sizes, shape) for shape in shapes)
+        raise ShapeError(f"cat needs shapes that differ only along axis {along}, not {listed}")
+    length = sum((shape[along] for shape in shapes), ZERO)
+    shape = (*rest[:along], length, *rest[along:])
+    return new_value(Concatenate(along), values, values[0].dtype, shape)
+
+
+def _of_one_type(values: Sequence[Value]) -> list[Value]:
     dtypes = [value.dtype for value in values]
     dtype = dtypes[0] if len(set(dtypes)) == 1 else common_type(dtypes)
-    values = [value if value.dtype is dtype else cast(value, dtype) for value in values]
-    new = as_axis(either(dim, axis, 0), len(shape) + 1)
-    return new_value(Stack(new), values, dtype, (*shape[:new], Dim.of(len(values)), *shape[new:]))
+    return [value if value.dtype is dtype else cast(value, dtype) for value in values]
 
 
 @operation

@@ -12,7 +12,7 @@ _OUTSIDE = "return its input, and apply it outside the epilogue"
 _INSTEAD = {
     name: advice
     for names, advice in {
-        "cat concat concatenate hstack vstack": "interleave with evt.stack, or return the parts",
+        "hstack vstack": "write `torch.cat` or `np.concatenate`",
         "matmul dot linear mm bmm einsum addmm baddbmm mv inner outer tensordot vecdot": (
             "only the first parameter can be a matrix product"
         ),
@@ -24,8 +24,7 @@ _INSTEAD = {
         ),
         "index_select take": "write `table[indices]`",
         "repeat tile repeat_interleave": "use `.expand`, and then `.flatten`",
-        "narrow": "write a slice",
-        "tril triu diag diagonal trace": "compare evt.iota of two axes, and choose with evt.where",
+        "diag diagonal trace": "compare evt.iota of two axes, and choose with evt.where",
         "topk sort argsort kthvalue median quantile mode partition argpartition": (
             f"of an order, evt finds only the ends, with `.amax` and `.argmax`; {_OUTSIDE}"
         ),
@@ -35,12 +34,12 @@ _INSTEAD = {
         "nonzero argwhere masked_select unique": (
             "its shape would depend on data; keep the shape with evt.where"
         ),
-        "layer_norm group_norm instance_norm batch_norm var std var_mean std_mean": (
+        "group_norm instance_norm batch_norm var_mean std_mean": (
             "write it with `.mean`, from `d = x - x.mean(dim, keepdim=True)` and the mean of "
             "`d * d`. That fuses over a short group of columns; for longer axes, return the means "
             "of `x` and `x * x`, and finish in the next kernel"
         ),
-        "reduce norm linalg_norm linalg_vector_norm normalize nansum nanmean count_nonzero": (
+        "reduce nansum nanmean count_nonzero": (
             "write it with a reduction such as `.sum` or `.amax`"
         ),
     }.items()

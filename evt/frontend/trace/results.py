@@ -81,7 +81,7 @@ def _stored_as_i32(roots: Sequence[Node]) -> set[Node]:
 
 
 def _only_moves(node: Node, sources: set[Node]) -> bool:
-    if isinstance(node.action, nodes.Stack):
+    if isinstance(node.action, nodes.Stack | nodes.Concatenate):
         return sources.issuperset(node.operands)
     return isinstance(node.action, _MOVES) and node.operands[0] in sources
 

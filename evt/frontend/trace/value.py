@@ -1,5 +1,6 @@
 """The stand-in for a tensor that the user's function computes with."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
@@ -175,6 +176,12 @@ class Value:
     def shape(self) -> tuple[Any, ...]:
         """An `int` for each fixed size, and a `Size` for each that is known only at launch."""
         return _method(self, "size")  # type: ignore[no-any-return]
+
+    @property
+    def device(self) -> Any:
+        """A trace serves every card, so this has no number."""
+        torch = sys.modules.get("torch")
+        return torch.device("cuda") if torch else "cuda"
 
     @property
     def T(self) -> "Value":

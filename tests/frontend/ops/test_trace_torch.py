@@ -50,6 +50,14 @@ SAME = [
     lambda x, y: [f((99 * x).int(), (30 * y).int()) for f in (lshift, rshift)],
     lambda x, y: (1 << x.long(), torch.tensor(-64) >> x.int(), x.int().bitwise_left_shift(3)),
     lambda x, y: (y.view(torch.int32) >> 23, (y.view(torch.int32) & -65536).view(torch.float32)),
+    lambda x, y: (torch.cat([x, y[None], -x]), torch.concat((x[:, :3].int(), x), dim=-1)),
+    lambda x, y: (x.narrow(1, 2, 3), torch.narrow(x, 0, -2, 2), x.tril(), torch.triu(x, -2)),
+    lambda x, y: (*x.max(1), x.min(0)[0], x.norm(), x.norm(dim=-1), torch.norm(x, 1, 0, True)),
+    lambda x, y: [torch.linalg.vector_norm(x.relu(), p, 1) for p in (0, 1, 3, np.inf, -np.inf)],
+    lambda x, y: (torch.linalg.norm(x), torch.linalg.norm(x, 1, -1), F.normalize(x.relu(), dim=0)),
+    lambda x, y: (x.var(), x.var(-1), x.std(False), torch.std(x, 0, correction=2, keepdim=True)),
+    lambda x, y: (x.var(1, unbiased=False), x[:1].var(0), (x + 100).std(dim=(0, 1))),
+    lambda x, y: (F.layer_norm(x, (8,), y, -y, 0.1), F.layer_norm(x, x.shape)),
     lambda x, y: (x.add_(y).mul_(2).relu_(), x.clone().clamp_(max=1), x),
 ]
 
@@ -118,12 +126,16 @@ REFUSED = [
     (lambda x: nn.RMSNorm(8)(x), "pass it as an argument"),
     (lambda x: torch.tensor(1.0).add_(x), "real tensor in place"),
     (lambda x: torch.cumsum(x, 0), "cannot trace `cumsum`"),
-    (lambda x: torch.cat([x, x]), "evt.stack"),
+    (lambda x: torch.cat([x, x[:2]], 1), "differ only along axis 1"),
+    (lambda x: x.narrow(1, 6, 3), "do not lie in axis 1"),
+    (lambda x: x.to("cpu"), "cannot move"),
+    (lambda x: x.var(0, True, ddof=1), "not both"),
+    (lambda x: torch.linalg.norm(x, 1), "norm of a matrix"),
     (lambda x: torch.exp(x, out=WEIGHT), "'out'"),
     (lambda x: torch.div(x, 2, rounding_mode="trunc"), "rounding_mode"),
     (lambda x: F.pad(x, (1, 1), mode="reflect"), "mode='constant'"),
     (lambda x: F.dropout(x), "random"),
-    (lambda x: F.cross_entropy(x, x[:, 0].long(), label_smoothing=0.1), "label_smoothing"),
+    (lambda x: F.cross_entropy(x, x[:, 0].long(), label_smoothing=2.0), "label_smoothing"),
     (lambda x: x << 1, "not floats"),
     (lambda x: F.prelu(x, x), "a number or a vector"),
     (lambda x: torch.tensor(x), "evt"),
@@ -138,3 +150,16 @@ def test_refusals(function, message):
 
 def test_a_function_that_takes_only_pytorchs_types_is_refused_at_its_line():
     assert refusal(lambda x: x * torch.finfo(x.dtype).max, match="evt's types") == 0
+
+
+def test_values_are_on_the_card():
+    def function(x, y):
+        assert x.device.type == "cuda" and x.device == y.device
+        return y.to(x.device) + x.to(device="cuda:0", dtype=torch.int32, non_blocking=True)
+
+    check(function, BIAS, plain=lambda x, y: y + x.int(), convert=torch.tensor)
+
+
+def test_numpys_moments_divide_by_the_count():
+    check(lambda x: (np.var(x, 1), np.std(x, ddof=1), x.var(axis=0), x.std(-1, keepdims=True)))
+    check(lambda x: (np.linalg.norm(x, axis=1), np.tril(x, k=1), np.concatenate([x, x], axis=1)))

@@ -54,12 +54,7 @@ def test_define_op_is_not_offered_for_what_it_cannot_express():
         lambda x: x.cumsum(0),
         lambda x: x.index_add(0, x[:, 0].int(), x),
         lambda x: x.scatter_add_(0, x.long(), x),
-        lambda x: functional.layer_norm(x, (8,)),
-        lambda x: torch.nn.LayerNorm(8)(x),
         lambda x: functional.group_norm(x, 2),
-        lambda x: functional.normalize(x),
-        lambda x: torch.linalg.vector_norm(x),
-        lambda x: x.var(-1),
         lambda x: np.add.accumulate(x),
         lambda x: np.median(x),
     ):

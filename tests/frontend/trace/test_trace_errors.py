@@ -45,7 +45,7 @@ REFUSED = [
     (lambda x: evt.gelu(x, approximate=True), '"none" or "tanh"'),
     (lambda x: evt.clamp(x), "needs a `min`"),
     (lambda x: round(x, 2), "decimals=0"),
-    (lambda x: x.max(1), r"\.amax\(1\)"),
+    (lambda x: x.max(1) * 2, r"\.amax\(dim\)"),
     (lambda x: x + x.sum(1), r"\[m=6, n=8\] and \[m=6\] do not broadcast"),
     (lambda x: x.sum(2), "use -2 to 1"),
     (lambda x: x.sum((0, -2)), "twice"),
