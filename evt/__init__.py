@@ -1,5 +1,6 @@
 """A compiler from Python functions to fused CUTLASS GEMM epilogues."""
 
+import contextlib as _contextlib
 import importlib as _importlib
 import sys as _sys
 import typing as _typing
@@ -125,6 +126,7 @@ for _name, _module in list(_sys.modules.items()):
     if _name.startswith(("evt.frontend.arguments.", "evt.frontend.ops.")):
         _sys.modules.setdefault(f"evt.frontend.{_name.rpartition('.')[2]}", _module)
 
-# A saved program calls evt's ops before any epilogue does.
+# A saved program calls evt's ops before any epilogue does. Emitting C++ needs none of this.
 if _sys.modules.get("torch"):
-    _importlib.import_module("evt.torch")
+    with _contextlib.suppress(Exception):  # The first call raises it again.
+        _importlib.import_module("evt.torch")

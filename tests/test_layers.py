@@ -73,7 +73,7 @@ def test_no_files_or_folders_import_each_other(depth):
 
 def test_one_file_knows_pytorchs_private_names():
     private = re.compile(
-        r"\b(torch|forward_ad)(\.\w+)*\._(?!_)|from torch\S* import _|\.node\.hint"
+        r"\b(torch|forward_ad)(\.\w+)*\._(?!_)|from torch\S* import _|\.node\.hint|tensor\._(?!_)"
     )
     users = [name for name, file in FILES.items() if private.search(file.read_text("utf-8"))]
     assert users == ["torch.internals"]

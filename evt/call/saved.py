@@ -28,7 +28,7 @@ class SavedKernel:
     tf32: bool
     tune: bool
     is_pinned: bool
-    # Users' passes are Python, and stay behind. The token keeps two of one name apart.
+    # Users' passes and `dump` are Python, and stay behind. The token keeps their kernels apart.
     passes: tuple[str, ...] = ()
     token: str = ""
 
@@ -55,7 +55,7 @@ def save(executable: Executable) -> str:
             options.tune,
             is_pinned=pinned is not None,
             passes=tuple(step.name for step in options.passes),
-            token=uuid.uuid4().hex if options.passes else "",
+            token=uuid.uuid4().hex if options.passes or options.dump else "",
         )
         _texts[executable] = to_text(saved)
         _executables[_texts[executable]] = executable

@@ -2,6 +2,7 @@
 
 import inspect
 import textwrap
+import tokenize
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property, partial
@@ -139,5 +140,5 @@ def _innermost(function: Callable[..., Any]) -> Callable[..., Any]:
 def _source_of(function: Callable[..., Any]) -> str:
     try:
         return textwrap.dedent(inspect.getsource(function))
-    except (OSError, TypeError):  # Typed into a REPL, or not a Python function.
+    except (OSError, TypeError, tokenize.TokenError):  # A REPL, a builtin, or an edited file.
         return ""

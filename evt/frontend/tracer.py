@@ -41,12 +41,12 @@ def trace(
         symbols = Symbols()
         product = symbols.product(a, b, variants)
         parameters = [symbols.argument(argument) for argument in arguments]
-        builder = Builder(product, symbols.sizes, location, dispatch)
+        out_dtype = out_dtype or (bf16 if product.a.dtype.size == 1 else product.a.dtype)
+        builder = Builder(product, symbols.sizes, out_dtype, location, dispatch)
         with builder.tracing():
             paths, returned = _run(body, builder, parameters)
-        default = bf16 if product.a.dtype.size == 1 else product.a.dtype
         names = name_results(paths, returned, [parameter.name for parameter in parameters])
-        return _finish(builder, parameters, names, make_outputs(returned, out_dtype or default))
+        return _finish(builder, parameters, names, make_outputs(returned, out_dtype))
     except Error as error:
         error.location = error.location or _raised_at(error) or location
         raise

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -287,18 +286,14 @@ DETACH = Op("detach", 1, _FLOAT, np.positive, "{0}", _flat, cost=0)
 STORE_AS_I32 = Op("store_as_i32", 1, _COMMON, lambda x: x, "{0}", cost=0)
 
 _BUILT_IN = {**OPS, DETACH.name: DETACH, STORE_AS_I32.name: STORE_AS_I32}
-# The keys are the users' live ops, oldest first.
-_user_ops: WeakKeyDictionary[Op, None] = WeakKeyDictionary()
+# By name and C++. A process that loads a saved program defines an op, and holds it no further.
+_user_ops: dict[tuple[str, str], Op] = {}
 
 
 def register_user_op(op: Op) -> None:
-    """Let `find_op` find a user's op for as long as something else holds it."""
-    _user_ops[op] = None
+    _user_ops[op.name, op.cpp] = op
 
 
 def find_op(name: str, cpp: str | None) -> Op | None:
-    """The built-in op of this name, or with `cpp`, the newest live user's op that has both."""
-    if cpp is None:
-        return _BUILT_IN.get(name)
-    live = (reference() for reference in reversed(_user_ops.keyrefs()))
-    return next((op for op in live if op and (op.name, op.cpp) == (name, cpp)), None)
+    """The built-in op of this name, or with `cpp`, the newest user's op that has both."""
+    return _BUILT_IN.get(name) if cpp is None else _user_ops.get((name, cpp))

@@ -7,6 +7,7 @@ from evt.ir.dims import ONE
 from evt.ir.errors import PassError
 from evt.ir.graph import Form, Graph, walk
 from evt.ir.nodes import Action, Node
+from evt.ir.spec import Spec
 
 _MANY = 1 << 30
 
@@ -60,6 +61,9 @@ def verify(graph: Graph, form: Form) -> None:
     for root in graph.roots:
         if not isinstance(root.action, _ROOTS[form]):
             raise PassError(f"{root.action} is no root of the {form.value} form", root.location)
+    for guard in graph.guards:
+        if guard.relation not in ("==", ">=", "%"):
+            raise PassError(f"a guard has the unknown relation {guard.relation!r}")
     written: set[int] = set()
     filled: set[int] = set()
     for node in graph.nodes:
@@ -98,6 +102,14 @@ def _problems(graph: Graph, form: Form, node: Node) -> Iterator[str]:
             yield "names no parameter"
         case nodes.Output(index) | nodes.Store(index) if not 0 <= index < len(graph.results):
             yield "names no parameter"
+        case nodes.Argument(index) if not _has_shape(graph, node, graph.arguments[index].spec):
+            yield f"does not fit {graph.arguments[index].spec}"
+        case nodes.Output(index) if not _has_shape(graph, operands[0], graph.results[index].spec):
+            yield f"does not fit {graph.results[index].spec}"
+        case nodes.Permute(order) if sorted(order) != list(range(len(operands[0].shape))):
+            yield "does not name each axis once"
+        case _ if not all(0 <= axis < len(node.shape) for axis in _axes(action)):
+            yield "names an axis that it does not have"
         case nodes.Accumulator() if node.dtype is not graph.product.accumulator:
             yield f"does not give {node.dtype}"
         case nodes.Pointwise(op):
@@ -124,6 +136,16 @@ def _problems(graph: Graph, form: Form, node: Node) -> Iterator[str]:
             yield "needs a fused operand"
         case _ if isinstance(action, _KEEP_TYPE) and node.dtype is not operands[0].dtype:
             yield "changes its operand's type"
+
+
+def _axes(action: Action) -> tuple[int, ...]:
+    if isinstance(action, nodes.Iota | nodes.Slice | nodes.Pad | nodes.Stack | nodes.Concatenate):
+        return (action.axis,)
+    return action.axes if isinstance(action, nodes.Reduce) else ()
+
+
+def _has_shape(graph: Graph, node: Node, spec: Spec) -> bool:
+    return tuple(size.substitute(dict(graph.bindings)) for size in node.shape) == spec.shape
 
 
 def _broadcasts(graph: Graph, operand: Node, node: Node) -> bool:

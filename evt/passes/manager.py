@@ -35,6 +35,8 @@ class Pass:
             object.__setattr__(self, attribute, (given,) if is_one else tuple(given))
         if not all(isinstance(form, Form | None) for form in (self.takes, self.gives)):
             raise PassError(f"`takes` and `gives` of pass '{self.name}' must be of evt.ir.Form")
+        if self.gives and not self.takes:
+            raise PassError(f"pass '{self.name}' has `gives`, so it needs `takes` too")
         # A pass that keeps its form need not say so.
         object.__setattr__(self, "gives", None if self.gives is self.takes else self.gives)
 

@@ -9,6 +9,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor as FunctionalTe
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
+from evt.frontend.watch.probes import WRITE_COUNTERS
+
 _KEYS = torch._C._TorchDispatchModeKey
 
 without_modes = _disable_current_modes
@@ -16,6 +18,7 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 count_writes = torch._C._increment_version
 # Of symbolic sizes: has the tracer guard or check that this holds.
 assume = torch._check
+WRITE_COUNTERS["torch"] = lambda tensor: tensor._version
 
 
 def current_stream(device: int) -> Any:

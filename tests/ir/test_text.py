@@ -12,7 +12,7 @@ import pytest
 import evt
 from evt.api.kernel import compiled_of
 from evt.call import saved
-from evt.ir import from_text, text, to_text
+from evt.ir import from_text, ops, text, to_text
 from evt.ir.binding import bind_sizes
 from evt.ir.evaluate import evaluate
 from evt.ir.printer import format_graph
@@ -55,13 +55,15 @@ def reread(graph):
     return from_text(to_text(graph))
 
 
-def test_a_users_op_is_found_in_this_process_or_refused_by_name():
+def test_a_users_op_is_found_in_this_process_or_refused_by_name(monkeypatch):
     def written():
         hypot = evt.define_op("stranger", numpy=np.hypot, cpp="hypotf({0}, {1})")
         return to_text(reread(symbolic(lambda acc: hypot(acc, 2.0))))
 
     stored = written()
     gc.collect()
+    assert to_text(from_text(stored)) == stored
+    monkeypatch.setattr(ops, "_user_ops", {})  # As in another process.
     with pytest.raises(evt.Error, match="the op `stranger`"):
         from_text(stored)
 

@@ -163,7 +163,9 @@ def test_an_axis_that_only_a_guard_makes_one_is_caught():
             is_bias = isinstance(node.action, nodes.Argument)
             return replace(node, shape=(rows, *node.shape)) if is_bias else node
 
-        return replace(graph.rewrite(rule), guards=(Guard(rows, "==", ONE),))
+        (bias,) = graph.arguments
+        bias = replace(bias, spec=replace(bias.spec, shape=(rows, *bias.spec.shape)))
+        return replace(graph.rewrite(rule), arguments=(bias,), guards=(Guard(rows, "==", ONE),))
 
     with pytest.raises(PassError, match=r"'mine' broke the graph: .*does not broadcast"):
         with_passes(evt.Pass("mine", loosen, before="propagate"))
@@ -177,3 +179,27 @@ def test_a_rule_that_forgets_to_return_is_told():
 
 def test_one_check_needs_no_tuple():
     assert evt.Pass("checked", lambda graph, _: graph, requires=bool).requires == (bool,)
+
+
+def test_a_pass_that_gives_a_form_says_which_it_takes():
+    with pytest.raises(evt.Error, match="needs `takes`"):
+        evt.Pass("mine", lambda graph, _: graph, gives=evt.ir.Form.TENSOR)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "message"),
+    [
+        (nodes.Reduce, lambda x: x.derive(replace(x.action, axes=(2,)), *x.operands), "an axis"),
+        (nodes.Reshape, lambda x: replace(x, shape=x.shape * 2), "does not fit"),
+        (nodes.Argument, lambda x: replace(x, shape=()), "does not fit"),
+        (nodes.Permute, lambda x: x.derive(nodes.Permute((0, 0)), *x.operands), "each axis once"),
+    ],
+)
+def test_shapes_that_no_tensor_has_are_refused(kind, change, message):
+    def damage(graph, target):
+        return graph.rewrite(lambda node: change(node) if isinstance(node.action, kind) else node)
+
+    step = evt.Pass("damage", damage, before="propagate")
+    fused = evt.epilogue(lambda acc, bias: (acc + bias).T.sum(0), passes=step)
+    with pytest.raises(evt.Error, match=f"'damage' broke the graph.*{message}"):
+        fused.lower(*map(evt.spec, ("f16[m,k]", "f16[k,n]", "f16[n]")))

@@ -5,6 +5,8 @@ import json
 import pickle
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -112,3 +114,8 @@ def test_the_manuals_samples(page, blocks, monkeypatch, tmp_path):
 @pytest.mark.parametrize("command", [x for each in RELEASES.values() for x in each["commands"]])
 def test_the_manuals_commands(run, command):  # noqa: F811
     assert run(*shlex.split(command)).stdout
+
+
+def test_evt_imports_beside_a_mocked_pytorch():
+    code = "import sys, unittest.mock as m; sys.modules['torch'] = m.MagicMock(); import evt"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -126,3 +126,11 @@ def test_inductors_cache_keeps_two_functions_of_one_name_apart(tmp_path, monkeyp
 
 def _times(gain):
     return lambda acc: acc * gain
+
+
+def test_dump_is_not_lost_to_an_epilogue_with_the_same_text():
+    names = []
+    loud, quiet = evt.epilogue(evt.relu, dump=lambda x, _: names.append(x)), evt.epilogue(evt.relu)
+    both = Calling(lambda a, b: (loud(a, b), quiet(a, b)))
+    torch.export.export(both, operands()).module()(*operands())
+    assert names.count("simplify") == 1

@@ -14,7 +14,8 @@ from evt.frontend.trace.size_guards import describe
 from evt.frontend.trace.value import Value, ValueLike, apply_op, as_number, as_value, call, cast
 from evt.ir.dtypes import DType, Kind, as_dtype, boolean, f32, i32
 from evt.ir.errors import ShapeError, TraceError
-from evt.ir.nodes import Cast
+from evt.ir.graph import walk
+from evt.ir.nodes import Accumulator, Cast
 from evt.ir.ops import DETACH, OPS
 
 # Up to this exponent, a power of a float is a few multiplications.
@@ -129,7 +130,8 @@ def view(x: Value, *sizes: Any, shape: Any = None, dtype: Any = None) -> Value:
     if {x.dtype, target} != {f32, i32}:
         raise TraceError(
             f"evt reinterprets bits only between f32 and i32, not {x.dtype} as {target}; "
-            "`.to(dtype)` converts the numbers, and an argument or a result can be viewed outside"
+            "`.to(dtype)` converts the numbers, as `.int()` must after a mask such as 0xFFFF0000, "
+            "and an argument or a result can be viewed outside"
         )
     bits = apply_op(OPS["to_bits" if target is i32 else "from_bits"], x)
     return Value(cast(bits, target).node, view_of=x)
@@ -139,7 +141,12 @@ def nan_to_num(x: Value, nan: Any = 0.0, posinf: Any = None, neginf: Any = None)
     x = as_value(x)
     if x.dtype.kind is not Kind.FLOAT:
         return +x
-    above, below = either(posinf, None, x.dtype.largest), either(neginf, None, -x.dtype.largest)
+    # Math on the product is f32 here, but has the results' type in eager code, and when stored.
+    actions = [(type(node.action), node.dtype) for node in walk([x.node])]
+    is_plain = x.dtype is f32 and (Accumulator, f32) in actions and (Cast, f32) not in actions
+    stored = x.builder.out_dtype
+    largest = (stored if is_plain and stored.kind is Kind.FLOAT else x.dtype).largest
+    above, below = either(posinf, None, largest), either(neginf, None, -largest)
     bounded = fn.where(x == math.inf, above, fn.where(x == -math.inf, below, x))
     return fn.where(x != x, either(nan, None, 0.0), bounded)
 

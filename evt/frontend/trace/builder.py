@@ -30,9 +30,15 @@ class Library(Protocol):
 
 class Builder:
     def __init__(
-        self, product: Product, sizes: Sizes, location: Location | None, library: Library
+        self,
+        product: Product,
+        sizes: Sizes,
+        out_dtype: DType,
+        location: Location | None,
+        library: Library,
     ) -> None:
         self.library = library
+        self.out_dtype = out_dtype  # Of float results that have no cast.
         # The constants that require grad, each with a line that uses it.
         self.learned: list[tuple[Any, Location | None]] = []
         self.product = product

@@ -32,6 +32,8 @@ from evt.frontend.watch.trust import hides_state, is_native, is_pure_builtin
 
 # Larger ones take longer to compare than the function takes to trace.
 _MAX_ARRAY_BYTES = 1 << 20
+# By framework: how often a tensor was written to. `evt.torch.internals` adds PyTorch's.
+WRITE_COUNTERS: dict[str, Callable[[Any], int]] = {}
 _MAX_TORCH_ELEMENTS = 1024
 
 _ABSENT = object()
@@ -200,10 +202,10 @@ class Search:
         is_plain = is_plain and tensor.layout is torch.strided and not tensor.is_quantized
         if is_plain and tensor.is_cpu and tensor.numel() <= _MAX_TORCH_ELEMENTS:
             self._probe(lambda: (repr(tensor.tolist()), *_description(tensor)))
-        elif is_plain and tensor.is_cuda:
+        elif is_plain and tensor.is_cuda and (count := WRITE_COUNTERS.get("torch")):
             # The count of writes misses some, but a capture allows no look at the values.
             self.doubts.append((torch.cuda.is_current_stream_capturing, True))
-            self._probe(lambda: (tensor.is_inference() or tensor._version, *_description(tensor)))
+            self._probe(lambda: (tensor.is_inference() or count(tensor), *_description(tensor)))
         else:
             self.doubts.append(NEVER)
 

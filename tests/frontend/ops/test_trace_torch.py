@@ -163,3 +163,9 @@ def test_values_are_on_the_card():
 def test_numpys_moments_divide_by_the_count():
     check(lambda x: (np.var(x, 1), np.std(x, ddof=1), x.var(axis=0), x.std(-1, keepdims=True)))
     check(lambda x: (np.linalg.norm(x, axis=1), np.tril(x, k=1), np.concatenate([x, x], axis=1)))
+
+
+def test_nan_to_num_stays_finite_in_the_results_type():
+    fused = evt.epilogue(lambda acc: (acc.nan_to_num(), acc.float().nan_to_num().float()))
+    plain, wide = fused.reference(np.full((1, 1), np.inf, np.float16), np.ones((1, 1), np.float16))
+    assert (plain.item(), wide.item()) == (65504, np.finfo(np.float32).max)
