@@ -63,7 +63,7 @@ def tensor_of(port: Port, sizes: Mapping[str, int], copy: int, role: str) -> tor
 
 def addresses(interface: Interface, sizes: Mapping[str, int]) -> list[dict[str, int]]:
     """By member, for each copy of the inputs."""
-    inputs = [x for x in (interface.a, interface.b, *interface.arguments) if x.spec.shape]
+    inputs = [x for x in (*interface.operands, *interface.arguments) if x.spec.shape]
     size = sum(tensor_of(port, sizes, 0, port.member.name).nbytes for port in inputs)
     outputs = {
         port.member.name: tensor_of(port, sizes, 0, f"result {i}").data_ptr()

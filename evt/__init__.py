@@ -13,7 +13,7 @@ from evt.backend.config import Config
 from evt.frontend.arguments.adapters import register_adapter
 from evt.frontend.arguments.constexpr import Constexpr
 from evt.frontend.arguments.containers import register_pytree_node
-from evt.frontend.arguments.operands import grouped
+from evt.frontend.arguments.operands import concatenated, grouped
 from evt.frontend.arguments.specs import spec
 from evt.frontend.ops.define_op import define_op
 from evt.frontend.ops.functions import (
@@ -63,6 +63,7 @@ __all__ = [
     "bf16",
     "bool",
     "clamp",
+    "concatenated",
     "cos",
     "define_op",
     "e4m3",

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import NamedTuple
 
-from evt.autodiff.transpose import Cotangent, Transposer, kept_axes, varying_nodes
+from evt.autodiff.transpose import Cotangent, Transposer, kept_axes, pick, varying_nodes
 from evt.ir import Node, nodes
 from evt.ir.dims import ONE, Dim, Shape, volume
 from evt.ir.dtypes import DType, f32
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, rewrite, walk
 from evt.ir.index import Index
+from evt.ir.pairing import Pairing
 from evt.ir.product import Product
 from evt.ir.reducers import SUM
 from evt.ir.sizes import PRODUCT_SIZES
@@ -101,6 +102,8 @@ class _Assembler:
         else:
             parameter = Parameter("acc", Spec.dense(product.a.dtype, product.shape))
             view = product.plain_view(product.axes_of(None))
+            if product.pairing:
+                return self._unpaired(product.pairing, view, cotangent)
         if node.operands:
             raise FusionError(
                 f"`{parameter.name}` requires grad, but a table that is indexed by a tensor has no "
@@ -134,6 +137,16 @@ class _Assembler:
         self._stores.append(Node(action, (value,), dtype, location=node.location))
         self._results.append(_dense(f"d_{parameter.name}", dtype, shape))
         return Term(argument, action.result, scatter=scatter)
+
+    def _unpaired(self, pairing: Pairing, plain: View, cotangent: Cotangent) -> Term:
+        """The product's term, with its columns back in the order of b's."""
+        product, position = self._product, len(self._results)
+        value = self._transposer.narrowed(cotangent).masked
+        for parity, view in pairing.sources(plain):
+            store = nodes.Store(position, view.within("n", 2), 2, None)
+            self._stores.append(Node(store, (pick(parity, value),), product.a.dtype))
+        self._results.append(_dense("d_acc", product.a.dtype, product.shape))
+        return Term(None, position)
 
     def _bare_cotangent(self, value: Node, view: View, shape: Shape) -> int | None:
         """The result whose cotangent, as it lies in memory, is `value` stored through `view`."""

@@ -163,8 +163,8 @@ class Transposer:
                 value, live, _ = self.narrowed(cotangent)
                 steady = self._steady(live, "n", 2)
                 return (
-                    Cotangent(_pick(j, value), steady, 2).within(
-                        *(_pick(j, x) for x in live if x not in steady)
+                    Cotangent(pick(j, value), steady, 2).within(
+                        *(pick(j, x) for x in live if x not in steady)
                     )
                     for j in (0, 1)
                 )
@@ -239,10 +239,10 @@ def _reduced(like: nodes.ReduceGroup | nodes.ReduceAxes, reducer: Reducer, value
 
 
 def _over_pair(reducer: Reducer, value: Node) -> Node:
-    return apply("add" if reducer is SUM else "maximum", _pick(0, value), _pick(1, value))
+    return apply("add" if reducer is SUM else "maximum", pick(0, value), pick(1, value))
 
 
-def _pick(parity: int, value: Node) -> Node:
+def pick(parity: int, value: Node) -> Node:
     if isinstance(value.action, nodes.Interleave):
         return value.operands[parity]
     return Node(nodes.Pick(parity), (value,), value.dtype)

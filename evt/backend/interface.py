@@ -53,10 +53,6 @@ class Interface:
     def a(self) -> Port:
         return self.operands[0]
 
-    @property
-    def b(self) -> Port:
-        return self.operands[1]
-
     @cached_property
     def ports(self) -> tuple[Port, ...]:
         return *self.operands, *self.arguments, *self.results
@@ -75,7 +71,7 @@ class Interface:
 
 def make_interface(graph: Graph, name: str) -> Interface:
     product = graph.product
-    parameters = (*graph.arguments, *graph.results)
+    parameters = (*graph.inputs, *graph.results)
     symbols = {s for parameter in parameters for dim in parameter.spec.shape for s in dim.symbols}
     has_l = product.is_batched or product.grouped
     sizes = ("m", "n", "k", *["l"] * has_l, *sorted(symbols.difference(PRODUCT_SIZES)))

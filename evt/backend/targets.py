@@ -49,6 +49,7 @@ SM90 = Target(
     viewed_vectors=True,
     staged_row_bytes=768,
     widest_group=256,
+    loads_runs=True,
 )
 SM100 = replace(
     SM90,
@@ -59,6 +60,7 @@ SM100 = replace(
     viewed_vectors=False,
     staged_row_bytes=256,
     widest_group=128,
+    loads_runs=False,
 )
 
 TARGETS = {target.name: target for target in (SM80, SM89, SM90, SM100)}
@@ -118,16 +120,19 @@ def operand_alignment(spec: Spec) -> int:
 
 def fit_target(target: Target, product: Product, *, tf32: bool) -> tuple[Target, str]:
     """The target as this product can use it, and a sentence on which kernel that is and why."""
-    operands = (("a", product.a, -1), ("b", product.b, -2))
+    operands = [(x.name, x.spec, -1 if x.name == "a" else -2) for x in product.matrices]
     for name, spec, k_axis in operands:
         _check_operand(target, name, spec, k_axis, tf32)
 
     obstacles = (_tma_obstacle(target, *operand) for operand in operands)
     obstacle = next(filter(None, obstacles), None)
+    if (nouns := product.peculiarities) and (target.family != "sm90" or obstacle):
+        cause = obstacle if target.family == "sm90" else f"the target is {target.name}"
+        advice = "; join the weights once, with `torch.cat`" * bool(product.parts)
+        raise TargetError(f"{nouns[0]} needs sm90's kernel with TMA, but {cause}{advice}")
+    if len({is_k_major(part, -2) for part in product.parts}) > 1:
+        raise TargetError("the parts of b must all be contiguous along k, or all along n")
     if product.grouped:
-        if target.family != "sm90" or obstacle:
-            cause = obstacle if target.family == "sm90" else f"the target is {target.name}"
-            raise TargetError(f"a grouped product needs sm90's kernel with TMA, but {cause}")
         # CUTLASS's own nodes take a tile's first row to be a multiple of its height.
         stores = frozenset((Access.DIRECT, Access.BOX))
         loads = stores | {Access.ROW, Access.COLUMN}

@@ -91,6 +91,14 @@ def check_unit_axis(parameter: Parameter, layout: Layout) -> None:
         )
 
 
+def check_leading_axes(matrix: Parameter, layout: Layout, axes: range) -> None:
+    if not layout.is_even_along(axes):
+        raise ArgumentError(
+            f"`{matrix.name}` has strides {layout.strides}, but its first {len(axes)} axes are one "
+            "to the kernel, so their entries must be evenly spaced; make it contiguous"
+        )
+
+
 def check_result(
     parameter: Parameter, leaf: Leaf, sizes: Mapping[str, int] | None, *, may_narrow: bool = True
 ) -> None:

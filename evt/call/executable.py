@@ -6,11 +6,11 @@ from typing import Any
 
 from evt.call import checks
 from evt.call.inputs import Leaf, facts, layout_of, shapes_of
-from evt.call.layouts import choose_specs
+from evt.call.layouts import lower_for
 from evt.compiler.lowering import Compiled, Traced
 from evt.compiler.memo import Memo
 from evt.frontend.arguments.tensors import Tensor
-from evt.ir.binding import bind_sizes, check_guards, extents
+from evt.ir.binding import bind_sizes, extents
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import Parameter
 from evt.runtime.launch import Launch, Result
@@ -65,21 +65,21 @@ class Executable:
             raise ArgumentError("JAX arrays cannot be written to; drop `out=` and use the result")
         sizes, traced = self.sizes(inputs), self.traced
         self.check_out(out, sizes)
-        make_launch = partial(self._launch, inputs=inputs, out=out, sizes=sizes, device=device)
+        launch_of = partial(self._launch, inputs=inputs, out=out, device=device)
         if compiled := self.pinned:
-            launch = make_launch(compiled, fresh=fresh)
+            launch = launch_of(compiled, sizes=sizes, fresh=fresh)
             report_spill(compiled, compiled.spill_bytes(device))
             return launch
 
-        lowered = traced.lower(choose_specs(traced, inputs, out, sizes), traced.target(device))
-        check_guards(lowered.graph.guards, sizes)
+        lowered, own = lower_for(traced, inputs, out, sizes, device)
+        make_launch = partial(launch_of, sizes=own)
         if traced.options.tune:
             leaves: Any = inputs
-            compiled = tuned(lowered.best(sizes), sizes, leaves, device, make_launch)
+            compiled = tuned(lowered.best(own), own, leaves, device, make_launch)
             report_spill(compiled, compiled.spill_bytes(device))
         else:
-            built = Equals(lowered, lowered.chooser.equals(sizes)).prefer_built(device)
-            compiled = replace_if_spilling(built, sizes, device)
+            built = Equals(lowered, lowered.chooser.equals(own)).prefer_built(device)
+            compiled = replace_if_spilling(built, own, device)
         return make_launch(compiled, fresh=fresh)
 
     def _launch(
@@ -96,6 +96,9 @@ class Executable:
         for parameter, given in zip(graph.inputs, layouts, strict=True):
             if given:
                 checks.check_unit_axis(parameter, given)
+        for matrix, given in zip(graph.product.matrices, layouts, strict=False):
+            if given:
+                checks.check_leading_axes(matrix, given, graph.product.merged_axes(matrix))
         results = []
         for index, (path, leaf) in enumerate(zip(self.traced.result_paths, out, strict=True)):
             spec = graph.results[index].spec

@@ -37,7 +37,7 @@ class Function:
     def bind(self, a: Any, b: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inputs:
         inputs = Inputs.of(a, b, *self.signature.bind(args, kwargs))
         # Tensor cores read 8-bit operands in no other order.
-        is_narrow = dtype_of(inputs.operands["b"]).size == 1
+        is_narrow = any(dtype_of(x).size == 1 for x in inputs.weights.values())
         return inputs.with_k_major_b_if_free() if is_narrow else inputs
 
     def match(self, inputs: Inputs) -> Match:

@@ -38,6 +38,11 @@ class Inputs(NamedTuple):
         return *self.operands.values(), *self.arguments
 
     @property
+    def weights(self) -> dict[str, Leaf]:
+        """b, or its parts."""
+        return {name: x for name, x in self.operands.items() if name.partition("[")[0] == "b"}
+
+    @property
     def framework(self) -> str | None:
         return getattr(self.operands["a"], "framework", None)
 
@@ -55,12 +60,15 @@ class Inputs(NamedTuple):
 
     def with_k_major_b_if_free(self) -> "Inputs":
         """A JAX user cannot choose strides. XLA gives a custom call the ones that it asks for."""
-        b = self.operands["b"]
-        if not isinstance(b, Tensor) or b.framework != "jax" or len(b.shape) < 2:
-            return self
-        *batch, k, n = range(len(b.shape))
-        b = replace(b, strides=dense_strides(b.shape, (*batch, n, k)))
-        return self._replace(operands={**self.operands, "b": b})
+        turned = {name: _k_major(x) for name, x in self.weights.items()}
+        return self._replace(operands={**self.operands, **turned})
+
+
+def _k_major(b: Leaf) -> Leaf:
+    if not isinstance(b, Tensor) or b.framework != "jax" or len(b.shape) < 2:
+        return b
+    *batch, k, n = range(len(b.shape))
+    return replace(b, strides=dense_strides(b.shape, (*batch, n, k)))
 
 
 def dtype_of(leaf: Leaf) -> DType:

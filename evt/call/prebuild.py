@@ -13,7 +13,7 @@ from evt.build.parallel import build_each
 from evt.build.progress import progress
 from evt.call.function import Function
 from evt.call.inputs import Inputs, Leaf
-from evt.call.layouts import choose_specs
+from evt.call.layouts import lower_for
 from evt.call.trace import Trace
 from evt.compiler.lowering import Compiled, Lowered
 from evt.frontend.arguments.call import flatten_out
@@ -101,10 +101,8 @@ def _calls(
         )
         trace, own = function.match(resized)
         traced, results = trace.executable.traced, list(map(resize, graph.results, given))
-        specs = choose_specs(traced, resized.leaves, results, own)
-        lowered = traced.lower(specs, traced.target(device))
-        check_guards(lowered.graph.guards, own)
-        if trace is first:
+        lowered, own = lower_for(traced, resized.leaves, results, own, device)
+        if trace is first and lowered.traced is traced:
             known[facts] = lowered
         yield trace, lowered, own
 

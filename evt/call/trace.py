@@ -6,12 +6,14 @@ import tokenize
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from evt.call.executable import Executable
 from evt.call.inputs import Inputs, Leaf, dtype_of, spec_of
 from evt.compiler.lowering import Compiled, Traced
 from evt.compiler.options import Options
+from evt.compiler.specialise import with_fixed_distances
 from evt.frontend.arguments.call import Signature, flatten_results
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor
@@ -32,14 +34,14 @@ class Example(NamedTuple):
     """All that a trace takes from a call. It holds no array."""
 
     a: Operand
-    b: Operand
+    b: tuple[Operand, ...]  # Its parts, or itself.
     variants: tuple[Variant, ...]
     arguments: tuple[Operand, ...]
     structure: Structure
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Example":
-        a, b = (_operand(name, inputs.operands[name]) for name in "ab")
+        a, b = _operand("a", inputs.operands["a"]), tuple(starmap(_operand, inputs.weights.items()))
         arguments = tuple(map(_operand, inputs.structure.paths, inputs.arguments))
         return cls(a, b, inputs.variants, arguments, inputs.structure)
 
@@ -48,6 +50,7 @@ class Trace:
     def __init__(self, signature: Signature, options: Options, example: Example) -> None:
         a, b, variants, arguments, self.arguments = example
         self.repeat = partial(Trace, signature, options, example)
+        examples: dict[str, int] = {}
 
         def body(acc: Value, values: Sequence[Value]) -> list[tuple[str, object]]:
             call = signature.call(acc, self.arguments, values)
@@ -55,9 +58,11 @@ class Trace:
             leaves, self.results = flatten_results(returned)
             self.updates = tuple(find_updates(values, leaves))
             self.learned = acc.builder.learned
+            examples.update(acc.builder.sizes.examples)
             return list(zip(self.results.paths, leaves, strict=True))
 
-        self.graph = trace(body, a, b, arguments, variants=variants, out_dtype=options.out_dtype)
+        graph = trace(body, a, b, arguments, variants=variants, out_dtype=options.out_dtype)
+        self.graph = with_fixed_distances(graph, examples, options.target)
         function = self._function = _innermost(signature.function)
         self.name: str = options.name or getattr(function, "__name__", type(function).__name__)
         self._options = options
@@ -82,7 +87,7 @@ class Trace:
         """A snapshot, which has this one kernel and is never stale."""
         pinned = copy(self)
         pinned.watch = Watch(switches_grad_mode=self.watch.switches_grad_mode)
-        pinned.executable = Executable(self.executable.traced, compiled)
+        pinned.executable = Executable(compiled.lowered.traced, compiled)
         return pinned
 
     def write_back(

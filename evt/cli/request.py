@@ -28,7 +28,8 @@ class Request:
         list[str] | None,
         Argument(
             metavar="A B [NAME=]VALUE...",
-            help="The specs of a and b, then the function's arguments: specs, numbers or literals.",
+            help="The specs of a and b, then the function's arguments: specs, numbers or literals."
+            " Weights that stand side by side are one word, with `;` between their specs.",
         ),
     ] = None
     targets: Annotated[
@@ -78,12 +79,13 @@ class Request:
             ]
 
     def _call(self) -> tuple[Spec, object, list[Any], dict[str, Any]]:
-        a, b, args, kwargs = values.read_call(self.arguments or ())
+        a, parts, args, kwargs = values.read_call(self.arguments or ())
+        b = evt.concatenated(parts)
         if self.out:
             kwargs["out"] = values.read_out(self.out)
         if not self.grouped:
             return a, b, args, kwargs
-        return a, evt.grouped(b, Spec.dense(i32, b.shape[:1])), args, kwargs
+        return a, evt.grouped(b, Spec.dense(i32, parts[0].shape[:1])), args, kwargs
 
     def _targets(self) -> Sequence[Target | None]:
         """None stands for the function's own."""

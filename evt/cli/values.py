@@ -45,8 +45,8 @@ def read_value(text: str) -> Any:
     )
 
 
-def read_call(words: Sequence[str]) -> tuple[Spec, Spec, list[Any], dict[str, Any]]:
-    """a, b, and the function's own positional and named arguments."""
+def read_call(words: Sequence[str]) -> tuple[Spec, list[Spec], list[Any], dict[str, Any]]:
+    """a, the parts of b, and the function's own positional and named arguments."""
     positional, named = _split(words)
     operands = []
     for name in "ab":
@@ -55,8 +55,9 @@ def read_call(words: Sequence[str]) -> tuple[Spec, Spec, list[Any], dict[str, An
                 f"the spec of `{name}` is missing; the function is followed by those of a and b, "
                 "as in 'bf16[m,k]' 'bf16[n,k].T'"
             )
-        operands.append(read_spec(positional.pop(0) if positional else named.pop(name)))
-    return operands[0], operands[1], *_read_values(positional, named)
+        operands.append(positional.pop(0) if positional else named.pop(name))
+    parts = operands[1].split(";")
+    return read_spec(operands[0]), list(map(read_spec, parts)), *_read_values(positional, named)
 
 
 def read_out(words: Sequence[str]) -> Any:

@@ -10,6 +10,7 @@ from evt.backend.emit.render import Sources, render
 from evt.backend.plan.heuristics import Chooser
 from evt.backend.plan.planner import make_plan
 from evt.backend.plan.workload import workload_of
+from evt.backend.sm90.runs import with_run_guards
 from evt.backend.targets import SM90, fit_target, target_for_capability
 from evt.build.library import build, is_cached
 from evt.build.nvcc_log import spill_bytes
@@ -20,6 +21,7 @@ from evt.ir import Form, Graph, Target
 from evt.ir.errors import TargetError
 from evt.ir.nodes import Node, Output
 from evt.ir.outputs import cast_result, output
+from evt.ir.resize import with_rows_merged
 from evt.ir.spec import Parameter, Spec
 from evt.passes.manager import PassManager
 from evt.passes.pipeline import PASSES
@@ -32,15 +34,14 @@ from evt.runtime.zeros import find_zeros
 class Specs(NamedTuple):
     """A graph's specs, with the layouts of one use of it."""
 
-    a: Spec
-    b: Spec
+    matrices: tuple[Spec, ...]
     arguments: tuple[Spec, ...]
     results: tuple[Spec, ...]
 
     @classmethod
     def of(cls, graph: Graph) -> "Specs":
-        rest = (tuple(x.spec for x in each) for each in (graph.arguments, graph.results))
-        return cls(graph.product.a, graph.product.b, *rest)
+        parameters = graph.product.matrices, graph.arguments, graph.results
+        return cls(*(tuple(x.spec for x in each) for each in parameters))
 
     def applied(self, graph: Graph) -> Graph:
         """A result may also be of a narrower type."""
@@ -54,7 +55,7 @@ class Specs(NamedTuple):
         return replace(
             graph,
             roots=tuple(map(store, graph.roots)),
-            product=replace(graph.product, a=self.a, b=self.b),
+            product=graph.product.with_matrices(self.matrices),
             arguments=with_specs(graph.arguments, self.arguments),
             results=with_specs(graph.results, self.results),
         )
@@ -73,6 +74,7 @@ class Traced:
     _lowered: "Memo[tuple[Specs, Target], Lowered]" = field(
         default_factory=partial(Memo, 64), init=False
     )
+    _merged: "Memo[int, Traced]" = field(default_factory=partial(Memo, 64), init=False)
 
     @cached_property
     def element_form(self) -> Graph:
@@ -82,6 +84,12 @@ class Traced:
     @cached_property
     def passes(self) -> PassManager:
         return PassManager((*PASSES, *self.options.passes))
+
+    def with_rows_merged(self, rows: int) -> "Traced":
+        """For a batch of matrices with this many rows each, against one b."""
+        return self._merged.obtain(
+            rows, lambda: replace(self, graph=with_rows_merged(self.graph, rows))
+        )
 
     def target(self, device: int | None) -> Target:
         if self.options.target or device is None:
@@ -99,7 +107,7 @@ class Lowered:
         graph, options = specs.applied(traced.graph), traced.options
         self.traced, self.specs = traced, specs
         self.target, self.reason = fit_target(target, graph.product, tf32=options.tf32)
-        self.graph = traced.passes.run(graph, self.target, options.dump)
+        self.graph = with_run_guards(traced.passes.run(graph, self.target, options.dump))
         self._compiled: Memo[Config, Compiled] = Memo(64)
         self.aliasing, self.zeros = find_aliasing(self.graph), find_zeros(self.graph)
         workload = workload_of(self.graph, self.target)

@@ -13,12 +13,12 @@ from evt.frontend.trace.symbols import Operand, Symbols
 from evt.frontend.trace.type_lookups import with_type_lookups
 from evt.frontend.trace.value import Value
 from evt.ir import Graph
-from evt.ir.dims import ONE, Dim, Guard
+from evt.ir.dims import Dim, Guard
 from evt.ir.dtypes import DType, bf16
 from evt.ir.errors import Error, Location, ShapeError, TraceError
-from evt.ir.nodes import Accumulator, Argument, Node, Scalar
+from evt.ir.nodes import Accumulator, Argument, Node, Reshape, Scalar
 from evt.ir.product import Variant
-from evt.ir.sizes import PRODUCT_SIZES, Sizes
+from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.spec import Parameter, Spec
 
 # Calls the user's function with the product and the arguments, and gives its results by path.
@@ -29,17 +29,17 @@ Body = Callable[[Value, Sequence[Value]], Sequence[tuple[str, object]]]
 def trace(
     body: Body,
     a: Operand,
-    b: Operand,
+    b: Operand | Sequence[Operand],
     arguments: Sequence[Operand],
     *,
     variants: tuple[Variant, ...] = (),
     out_dtype: DType | None = None,
 ) -> Graph:
-    """The tensor form of `body`, for all sizes that its guards allow."""
+    """The tensor form of `body`, for all sizes that its guards allow. b may come in parts."""
     location = find_location()
     try:
         symbols = Symbols()
-        product = symbols.product(a, b, variants)
+        product = symbols.product(a, [b] if isinstance(b, Operand) else b, variants)
         parameters = [symbols.argument(argument) for argument in arguments]
         out_dtype = out_dtype or (bf16 if product.a.dtype.size == 1 else product.a.dtype)
         builder = Builder(product, symbols.sizes, out_dtype, location, dispatch)
@@ -77,7 +77,10 @@ def _run(
     body: Body, builder: Builder, parameters: Sequence[Parameter]
 ) -> tuple[list[str], list[Node]]:
     product = builder.product
-    acc = Value(builder.add(Accumulator(), (), product.accumulator, product.shape, "acc"))
+    sums = builder.add(Accumulator(), (), product.accumulator, product.shape, "acc")
+    if product.full_shape != product.shape:
+        sums = builder.add(Reshape(), (sums,), sums.dtype, product.full_shape, "acc")
+    acc = Value(sums)
     values = []
     for position, parameter in enumerate(parameters):
         action = Scalar(position) if parameter.by_value else Argument(position)
@@ -109,22 +112,16 @@ def _finish(
     for name, example in sizes.examples.items():
         if example == 1 and name not in PRODUCT_SIZES and name not in sizes.bindings:
             sizes.specialize(Dim.of(name))
-    a, b = (replace(spec, shape=sizes.shape(spec.shape)) for spec in (product.a, product.b))
-    arguments = tuple(replace(each, spec=_resolve(sizes, each.spec)) for each in parameters)
+    product = product.substitute(sizes.bindings)
+    arguments = tuple(replace(x, spec=x.spec.substitute(sizes.bindings)) for x in parameters)
     results = tuple(
         Parameter(name, Spec.dense(output.dtype, sizes.shape(output.shape)))
         for name, output in zip(result_names, outputs, strict=True)
     )
     guards = sizes.guards()
-    _check_sizes(arguments, guards)
+    _check_sizes((*product.matrices, *arguments), guards)
     bindings = tuple(sorted(sizes.bindings.items()))
-    return Graph(replace(product, a=a, b=b), arguments, results, outputs, guards, bindings)
-
-
-def _resolve(sizes: Sizes, spec: Spec) -> Spec:
-    shape = sizes.shape(spec.shape)
-    has_unit_axis = spec.unit_axis is not None and shape[spec.unit_axis] != ONE
-    return replace(spec, shape=shape, unit_axis=spec.unit_axis if has_unit_axis else None)
+    return Graph(product, arguments, results, outputs, guards, bindings)
 
 
 def _check_sizes(arguments: Sequence[Parameter], guards: Sequence[Guard]) -> None:

@@ -1,5 +1,6 @@
 """Finds the value of each size from the shapes of a call, and checks the call against them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from evt.ir.dims import Dim, Guard, format_shape
@@ -36,10 +37,11 @@ def solve_sizes(graph: Graph, shapes: Sequence[Extents | None]) -> dict[str, int
                 sizes.setdefault(dim.symbol, size)
 
     # The product's sizes need not stand alone: they may be fixed, or follow from others.
-    a, b, *_ = shapes
-    assert a and b
-    batch = next((size for size in (*a[:-2], *b[:-2]) if size != 1), 1)
-    for name, size in (("l", batch), ("m", a[-2]), ("n", b[-1]), ("k", a[-1])):
+    a, *parts = (shape or () for shape in shapes[: len(graph.product.matrices)])
+    batches = (math.prod(shape[:-2]) for shape in (a, parts[0]))
+    l, m = next((size for size in batches if size != 1), 1), a[-2]
+    l, m = (1, l * m) if graph.product.merges_rows else (l, m)
+    for name, size in (("l", l), ("m", m), ("n", sum(x[-1] for x in parts)), ("k", a[-1])):
         sizes.setdefault(name, size)
 
     # What remains is named only by axes that broadcast, or by arguments that were left out.

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 OTHER_TILE = (
     "this needs elements of the product from another tile. Only the same element, or the two "
-    "columns of a pair, can meet: for a gate, interleave the weights' columns (`evt.interleave`) "
+    "columns of a pair, can meet. On SM90, with aligned operands, a pair may lie apart: by half of "
+    "n, or by one fixed distance. Elsewhere, interleave the weights' columns (`evt.interleave`) "
     "and write `acc[..., 0::2] * acc[..., 1::2]`; for the rest, return `acc` and pass it to a "
     "second kernel as an argument"
 )

@@ -12,6 +12,7 @@ from evt.ir.dtypes import Array, DType, Kind, convert
 from evt.ir.graph import Form, Graph, count_uses, walk
 from evt.ir.nodes import Node
 from evt.ir.ops import Typing
+from evt.ir.pairing import Pairing
 from evt.ir.reducers import AMAX, ARGMAX, Reducer, argmax
 from evt.ir.spec import Parameter
 from evt.ir.views import View
@@ -36,7 +37,9 @@ def evaluate(
 
 def leaves_rows_out(graph: Graph, inputs: Sequence[Any]) -> bool:
     """Whether some of a's rows belong to no group."""
-    return graph.product.grouped and rows_in_groups(inputs[2]) < len(inputs[0])
+    return graph.product.grouped and rows_in_groups(inputs[len(graph.product.matrices)]) < len(
+        inputs[0]
+    )
 
 
 def rows_in_groups(offsets: Array) -> int:
@@ -89,12 +92,13 @@ class _Evaluator:
                 result[...] = initial
 
         # f64 holds every sum of 8-bit products exactly, and multiplies far faster than integers.
-        a, b = operands["a"].astype(np.float64), operands["b"].astype(np.float64)
+        a, *parts = (operands[x.name].astype(np.float64) for x in graph.product.matrices)
+        b, shape = np.concatenate(parts, -1), self.shape(graph.product.shape)
         offsets = operands.get("offsets")
-        self.groups = np.zeros(a.shape[-2], np.int64)
-        self.written_rows = a.shape[-2] if offsets is None else rows_in_groups(offsets)
+        self.groups = np.zeros(shape[-2], np.int64)
+        self.written_rows = shape[-2] if offsets is None else rows_in_groups(offsets)
         if offsets is None:
-            product = a @ b
+            product = (a @ b).reshape(shape)
         else:
             product = np.zeros((a.shape[0], b.shape[-1]))
             ends = np.maximum(offsets, 0)
@@ -190,6 +194,8 @@ class _ElementForm(_Evaluator):
         self.coordinates: dict[str, Array] = dict(
             zip("lmn", np.indices(self.product.shape, sparse=True), strict=True)
         )
+        if product.pairing:
+            self.product = self._paired(product.pairing)
         if product.grouped:
             self.coordinates["l"] = self.groups.reshape(1, -1, 1)
         # Then there are rows, but no l at which to load.
@@ -254,6 +260,13 @@ class _ElementForm(_Evaluator):
             case nodes.Phase():
                 return None
         return super().visit(node, operands)
+
+    def _paired(self, pairing: Pairing) -> Array:
+        columns, paired = self.coordinates["n"], np.empty_like(self.product)
+        for parity, view in pairing.sources(self.graph.product.plain_view("n")):
+            (sources,), inside = self._locate(view, [], columns % 2 == parity)
+            paired[..., inside.ravel()] = self.product[..., sources]
+        return paired
 
     def _spread(self, values: Array | int, domain: str | None) -> Array:
         sizes = zip("lmn", self.product.shape, strict=True)

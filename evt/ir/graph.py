@@ -1,5 +1,6 @@
 """The graph, and the two things that every pass does with it: walk it and rewrite it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -61,6 +62,13 @@ class Graph:
         """The sizes that are 0 at every launch: `m * n` may equal 4096 only by a guard."""
         differences = [x.left - x.right for x in self.guards if x.relation == "=="]
         return frozenset((ZERO, *differences, *(-x for x in differences)))
+
+    @cached_property
+    def n_factor(self) -> int:
+        """The largest number that the guards say divides n."""
+        multiples = (x for x in self.guards if x.relation == "%")
+        known = (x.right.constant for x in multiples if x.right.divides(x.left - Dim.of("n")))
+        return math.lcm(*filter(None, known))
 
     def find(self, kind: type[A]) -> list[tuple[Node, A]]:
         return [(node, node.action) for node in self.nodes if isinstance(node.action, kind)]

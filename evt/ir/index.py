@@ -166,7 +166,7 @@ class Index:
         divisor = Dim.of(divisor)
         if divisor == ZERO:
             return Index()  # An empty axis has no coordinates to get wrong.
-        quotient, rest = self._split(divisor)
+        quotient, rest = self.split(divisor)
         if rest.is_below(divisor):
             return quotient
         match rest.atom:
@@ -183,7 +183,7 @@ class Index:
         divisor = Dim.of(divisor)
         if divisor == ZERO:
             return Index()
-        _, rest = self._split(divisor)
+        _, rest = self.split(divisor)
         if rest.is_below(divisor):
             return rest
         if isinstance(atom := rest.atom, Mod) and divisor.divides(atom.divisor):
@@ -193,7 +193,7 @@ class Index:
             return high % (divisor / base) * base + low
         return Index.of(Mod(rest, divisor))
 
-    def _split(self, base: Dim) -> "tuple[Index, Index]":
+    def split(self, base: Dim) -> "tuple[Index, Index]":
         """`high` and `low` with self = high * base + low, and as much as possible in `high`."""
         if base == ONE:
             return self, Index()
@@ -211,7 +211,7 @@ class Index:
             if base.constant is not None and divisor.constant is not None:
                 base = Dim.of(math.gcd(base.constant, divisor.constant))
             if base not in (ONE, divisor) and base.is_nonnegative and base.divides(divisor):
-                high, low = self._split(base)
+                high, low = self.split(base)
                 if low.is_below(base):
                     return high, base, low
         return None

@@ -1,15 +1,21 @@
 """The matrix product that an epilogue follows, with all the tensors that its main loop reads."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import ClassVar
 
-from evt.ir.dims import ONE, Dim, Shape
+from evt.ir.dims import ONE, Dim, Shape, volume
 from evt.ir.dtypes import DType, Kind, f32, i32
 from evt.ir.index import Index, Var
+from evt.ir.pairing import Pairing
 from evt.ir.spec import Parameter, Spec
 from evt.ir.views import View
+
+# Where b is in parts or its columns pair up, it is loaded in runs of up to this many columns.
+LONGEST_RUN = 32
+MAX_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Variant:
 
     noun: ClassVar[str]  # What messages call such a product.
     spelling: ClassVar[str]  # How a caller asks for it.
+    has_gradient: ClassVar[bool] = False
 
     def operands(self, product: "Product") -> tuple[Parameter, ...]:
         """The tensors that it adds to a and b."""
@@ -36,29 +43,87 @@ class Grouped(Variant):
 
 
 @dataclass(frozen=True)
+class Concatenated(Variant):
+    """b is several tensors side by side: the product's `parts`."""
+
+    noun = "a product with concatenated weights"
+    spelling = "`evt.concatenated` of as many parts as `b`"
+    has_gradient = True
+
+    count: int
+
+
+@dataclass(frozen=True)
 class Product:
+    """Its leading axes are one batch, along l. An operand has all of them, or is shared."""
+
     a: Spec
     b: Spec
     variants: tuple[Variant, ...] = ()
+    parts: tuple[Spec, ...] = ()  # If there are any, they take the place of b in memory.
+    pairing: Pairing | None = None  # `fold_views` sets it, where columns that lie apart meet.
+    merges_rows: bool = False  # If so, b is shared, and m counts the rows of the whole batch.
+
+    @cached_property
+    def matrices(self) -> tuple[Parameter, ...]:
+        """a, and then b or its parts."""
+        parts = tuple(Parameter(f"b[{place}]", spec) for place, spec in enumerate(self.parts))
+        return Parameter("a", self.a), *(parts or [Parameter("b", self.b)])
 
     @cached_property
     def operands(self) -> tuple[Parameter, ...]:
         """In the order in which calls, the evaluator and the C struct have them."""
         added = (operand for variant in self.variants for operand in variant.operands(self))
-        return Parameter("a", self.a), Parameter("b", self.b), *added
+        return *self.matrices, *added
+
+    def with_matrices(self, specs: Sequence[Spec]) -> "Product":
+        """The same product in other layouts."""
+        a, first, *others = specs
+        if not self.parts:
+            return replace(self, a=a, b=first)
+        align = min(part.alignment for part in specs[1:])
+        b = replace(self.b, unit_axis=first.unit_axis, align=align)
+        return replace(self, a=a, b=b, parts=(first, *others))
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> "Product":
+        a, b, *parts = (
+            replace(spec, shape=tuple(size.substitute(sizes) for size in spec.shape))
+            for spec in (self.a, self.b, *self.parts)
+        )
+        return replace(self, a=a, b=b, parts=tuple(parts))
+
+    def merged_axes(self, matrix: Parameter) -> range:
+        """Those of one of `matrices` that the kernel walks with a single stride."""
+        return range(len(matrix.spec.shape) - (1 if self.merges_rows and matrix.name == "a" else 2))
 
     @property
     def grouped(self) -> bool:
         return Grouped() in self.variants
 
     @property
+    def peculiarities(self) -> list[str]:
+        """In words, each way in which its main loop is more than a plain GEMM's."""
+        paired = ["a function in which columns that lie apart meet"] if self.pairing else []
+        return [*(variant.noun for variant in self.variants), *paired]
+
+    @property
+    def batch(self) -> Shape:
+        """The leading axes of `a @ b`."""
+        pairs = zip_longest(self.a.shape[-3::-1], self.b.shape[-3::-1], fillvalue=ONE)
+        return tuple(theirs if own == ONE else own for own, theirs in pairs)[::-1]
+
+    @property
+    def full_shape(self) -> Shape:
+        """As the user's function sees it. `shape` is the kernel's."""
+        return *(() if self.grouped else self.batch), self.a.shape[-2], self.n
+
+    @property
     def l(self) -> Dim:
-        batches = (*self.a.shape[:-2], *self.b.shape[:-2])
-        return next((size for size in batches if size != ONE), ONE)
+        return ONE if self.merges_rows else volume(self.batch)
 
     @property
     def m(self) -> Dim:
-        return self.a.shape[-2]
+        return volume(self.a.shape[:-1]) if self.merges_rows else self.a.shape[-2]
 
     @property
     def n(self) -> Dim:
@@ -70,7 +135,7 @@ class Product:
 
     @property
     def is_batched(self) -> bool:
-        return not self.grouped and 3 in (len(self.a.shape), len(self.b.shape))
+        return bool(self.batch) and not (self.grouped or self.merges_rows)
 
     @property
     def shape(self) -> Shape:

@@ -1,9 +1,10 @@
 """Tensors without data."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from evt.ir.dims import ONE, Shape, format_shape
+from evt.ir.dims import ONE, Dim, Shape, format_shape
 from evt.ir.dtypes import DType
 from evt.ir.errors import ShapeError
 
@@ -45,6 +46,11 @@ class Spec:
             unit_axis=None if self.unit_axis is None else swap.get(self.unit_axis, self.unit_axis),
             flexible=frozenset(swap.get(axis, axis) for axis in self.flexible),
         )
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> "Spec":
+        shape = tuple(size.substitute(sizes) for size in self.shape)
+        has_unit_axis = self.unit_axis is not None and shape[self.unit_axis] != ONE
+        return replace(self, shape=shape, unit_axis=self.unit_axis if has_unit_axis else None)
 
     @property
     def alignment(self) -> int:

@@ -29,3 +29,5 @@ class Target:
     staged_row_bytes: int | None
     # The most neighbouring columns that a reduction can feed back into.
     widest_group: int
+    # Whether its main loop can take b's columns in runs, from anywhere in one tensor or several.
+    loads_runs: bool = False

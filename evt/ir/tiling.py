@@ -142,12 +142,11 @@ def box_of(
         return None
     if any_first_row and is_store and starts[0] != _ROW_BLOCK:
         return None
-    edges = _edges(local, spec)
-    if any(
-        x not in edges and not x.coordinate.variables.isdisjoint((ROW, COLUMN))
-        for x in local.bounds
-    ):
-        return None
+    whole_n = {"n": Dim.of("n") * graph.n_factor}
+    for index, limit in set(local.bounds) - _edges(local, spec):
+        bound = Bound(index.substitute({}, whole_n), limit.substitute(whole_n)).coarsest
+        if not bound.coordinate.variables.isdisjoint((ROW, COLUMN)):
+            return None
     bounds = tuple(bound for bound in view.bounds if is_store or bound not in _edges(view, spec))
     return Box(row_axes[0], width, View(view.axes, view.coordinates, bounds))
 

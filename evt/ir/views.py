@@ -1,7 +1,7 @@
 """The one layout abstraction: a map from the coordinates of a shape to those of a source."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pycute
@@ -19,6 +19,45 @@ class Bound(NamedTuple):
 
     def __str__(self) -> str:
         return f"0 <= {self.coordinate} < {size_text(self.limit)}"
+
+    @property
+    def coarsest(self) -> "Bound":
+        """Without the low digits that cannot decide it: `64 * i + j < 128` is `i < 2`."""
+        index, limit = self
+        bases = {x.constant for _, x in index.terms if x.constant and x.constant > 1}
+        for base in sorted(bases, reverse=True):
+            high, low = index.split(Dim.of(base))
+            whole, part = Index.of(limit).split(Dim.of(base))
+            if low.range and low.is_below(Dim.of(base)) and part.offset.constant is not None:
+                if low.is_below(part.offset):
+                    return Bound(high, whole.offset + 1).coarsest
+                if (low.range[0] - part.offset).is_nonnegative:
+                    return Bound(high, whole.offset).coarsest
+        return self
+
+    def implies(self, other: "Bound") -> bool:
+        """True only where that is plain."""
+        shift = other.coordinate.offset - self.coordinate.offset
+        return (
+            self.coordinate.terms == other.coordinate.terms
+            and shift.is_nonnegative
+            and (other.limit - self.limit - shift).is_nonnegative
+        )
+
+    def excludes(self, other: "Bound") -> bool:
+        """True only where it is plain that its range ends before the other's starts."""
+        shift = self.coordinate.offset - other.coordinate.offset
+        return (
+            self.coordinate.terms == other.coordinate.terms and (shift - self.limit).is_nonnegative
+        )
+
+    @property
+    def never_holds(self) -> bool:
+        """True only where that is plain."""
+        ends = self.coordinate.range
+        return ends is not None and (
+            (-ends[1]).is_positive or (ends[0] - self.limit).is_nonnegative
+        )
 
 
 @dataclass(frozen=True)
@@ -94,17 +133,26 @@ class View:
             bound
             for bound in candidates
             if not bound.coordinate.is_below(bound.limit)
-            and not any(_is_tighter(other, bound) for other in candidates)
+            and not any(other != bound and other.implies(bound) for other in candidates)
         )
         return View(self.axes, self.coordinates, tuple(sorted(needed, key=str)))
+
+    def within(self, names: str, width: int) -> "View":
+        """With a bound at the end of each of these axes, for accesses that reach past it.
+
+        Along n it counts whole pairs if `width` is 2, and so does not tell their columns apart.
+        """
+        steps = {x: 2 if (x.name, width) == ("n", 2) else 1 for x in self.axes if x.name in names}
+        edges = (
+            Bound(Index.of(x) // step, x.extent / step) for x, step in steps.items() if x.extent
+        )
+        return replace(self, bounds=(*self.bounds, *(x for x in edges if x.coordinate.terms)))
 
     @property
     def is_empty(self) -> bool:
         """True only where it is plain that no point is in bounds."""
-        return any(
-            not index.terms and ((-index.offset).is_positive or (index.offset - end).is_nonnegative)
-            for index, end in self.bounds
-        )
+        bounds = self.bounds
+        return any(x.never_holds or any(map(x.excludes, bounds)) for x in bounds)
 
     def then(self, inner: "View") -> "View":
         """Compose: this view's source is the shape of `inner`."""
@@ -125,10 +173,6 @@ class View:
     def __str__(self) -> str:
         conditions = " and ".join(map(str, self.bounds))
         return format_shape(self.coordinates) + (f" if {conditions}" if conditions else "")
-
-
-def _is_tighter(bound: Bound, other: Bound) -> bool:
-    return bound.coordinate == other.coordinate and (other.limit - bound.limit).is_positive
 
 
 def _unflatten(flat: Index, shape: Shape) -> list[Index]:

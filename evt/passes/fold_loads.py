@@ -47,6 +47,8 @@ class Elements:
     def __init__(self) -> None:
         self._known: dict[tuple[Node, View], Node] = {}
         self._lookups: dict[Node, Var] = {}
+        self._unchecked: set[Node] = set()  # Loads whose own views do not keep them in bounds.
+        self._is_safe: dict[Node, bool] = {}
 
     def at(self, node: Node, view: View) -> Node:
         """The element of `node` at the view's coordinates. Out of bounds, it is arbitrary."""
@@ -70,6 +72,17 @@ class Elements:
                 raise FusionError(f"the views unfold to over {MAX_NODES} nodes", node.location)
         assert answer is not None
         return answer
+
+    def anywhere(self, node: Node, view: View) -> Node | None:
+        """As `at`, if its loads can do without the view's bounds. Then pieces can share them."""
+        if not view.bounds:
+            return None
+        value = self.at(node, View(view.axes, view.coordinates))
+        for each in walk([value], enter=lambda x: x not in self._is_safe):
+            if each not in self._is_safe:
+                is_safe = each not in self._unchecked
+                self._is_safe[each] = is_safe and all(map(self._is_safe.get, each.operands))
+        return value if self._is_safe[value] else None
 
     def lookup(self, index: Node) -> Index:
         """A coordinate that is given by the value of an element."""
@@ -124,7 +137,10 @@ class Elements:
         match action := node.action:
             case nodes.Argument(argument):
                 bound, lookups = self.bind_lookups(view.broadcasting(node.shape))
-                return element(node, nodes.Load(argument, bound), *lookups)
+                load = element(node, nodes.Load(argument, bound), *lookups)
+                if bound.where(*map(Bound, bound.coordinates, node.shape)).bounds != bound.bounds:
+                    self._unchecked.add(load)
+                return load
             case nodes.Constant() | nodes.Scalar():
                 return element(node, action)
             case nodes.SizeOf():

@@ -5,7 +5,7 @@ which element of the tensor each point (l, m, n) is said to hold.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from evt.ir import Graph, Node, nodes
@@ -56,8 +56,31 @@ class Placer:
         self.product, self.elements = graph.product, elements
         self.group_widths = [2**power for power in range(1, widest_group.bit_length())]
         self.column = Index.of(self.product.axes[2])
-        self.n_factor = _known_factor(Dim.of("n"), graph.guards)
+        self.n_factor = graph.n_factor
         self.guards: list[Guard] = []
+
+    def product_pieces(self, node: Node) -> list[Piece]:
+        product, sums = self.product, element(node, node.action)
+        plain = product.plain_view(product.axes_of(None))
+        if product.pairing is None:
+            return [Piece(sums, plain)]
+        period = Dim.of(2) if product.pairing.period == product.n else product.pairing.period
+        self._require(Guard(product.n, "%", period, node.location))
+        self.n_factor = math.lcm(self.n_factor, period.constant or 1)
+        halves = [element(node, nodes.Pick(parity), sums) for parity in (0, 1)]
+        return [Piece(halves[parity], x, 2) for parity, x in product.pairing.sources(plain)]
+
+    def whole_pairs(self, pieces: list[Piece]) -> list[Piece]:
+        """Two halves that lie a fixed distance apart, as the two columns of one piece."""
+        if len(pieces) != 2 or not all(map(_is_half, pieces)):
+            return pieces
+        (first, second), parity = pieces, self.column % 2
+        gaps = list(map(Index.__sub__, second.view.coordinates, first.view.coordinates))
+        if first.view.bounds != second.view.bounds or any(gap.terms for gap in gaps):
+            return pieces
+        pairs = zip(first.view.coordinates, gaps, strict=True)
+        view = first.view.at(start + parity * gap.offset for start, gap in pairs)
+        return [Piece(first.value.derive(nodes.Interleave(), first.value, second.value), view)]
 
     def slice(self, piece: Piece, node: Node, action: nodes.Slice) -> Piece:
         axis, start, step = action.axis, action.start, action.step
@@ -81,7 +104,8 @@ class Placer:
             position -= start
             bounds = [Bound(position, length * step), Bound(position % step, ONE)]
             position //= step
-        return piece.moved(piece.view.along(axis, position).where(*bounds), node.shape)
+        view = piece.view.along(axis, position).where(*(bound.coarsest for bound in bounds))
+        return piece.moved(view, node.shape)
 
     def pad(self, piece: Piece, node: Node, action: nodes.Pad) -> list[Piece]:
         """The first few points along the axis also take on the padding."""
@@ -226,13 +250,3 @@ class Placer:
         if not guard.symbols and not guard.holds({}):
             raise FusionError(f"{guard.reason} ({guard})", guard.location)
         self.guards.append(guard)
-
-
-def _known_factor(size: Dim, guards: Iterable[Guard]) -> int:
-    """The largest number that the guards say divides `size`."""
-    divisors = (
-        x.right.constant
-        for x in guards
-        if x.relation == "%" and x.right.constant and x.right.divides(x.left - size)
-    )
-    return math.lcm(*divisors)

@@ -7,7 +7,8 @@ holds both, which is what decides whether a function can be fused.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import permutations
+from itertools import chain, permutations
+from operator import itemgetter
 
 from evt.ir import Node, Target, nodes
 from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
@@ -15,6 +16,7 @@ from evt.ir.dtypes import Kind, i32
 from evt.ir.errors import OTHER_TILE, FusionError
 from evt.ir.graph import Graph, tile_values, walk
 from evt.ir.index import Index
+from evt.ir.pairing import Pairing
 from evt.ir.reducers import AMAX
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.views import Bound, View
@@ -23,6 +25,7 @@ from evt.passes.fold_placement import Piece, Placer
 from evt.passes.propagate import cast
 
 _MAX_PIECES = 128
+_MAX_PAIRINGS = 16
 
 _FEEDBACK = (
     "a reduction over whole rows or columns cannot feed back into the tile, since other tiles "
@@ -37,13 +40,36 @@ _REPEATED = (
 
 
 def fold_views(graph: Graph, target: Target) -> Graph:
-    folder = _Folder(graph, target)
-    for node in graph.nodes:
-        folder.visit(node)
-    guards = (guard for guard in folder.placer.guards if not guard.is_trivial)
-    return replace(
-        graph, roots=tuple(folder.stores), guards=tuple(dict.fromkeys((*graph.guards, *guards)))
-    )
+    """With b's columns as they are if that works, and else with the first pairing that does."""
+    failures: list[tuple[int, FusionError]] = []
+    for pairing in chain([None], _pairings(graph) if target.loads_runs else ()):
+        paired = replace(graph, product=replace(graph.product, pairing=pairing))
+        folder = _Folder(paired, target)
+        try:
+            for node in graph.nodes:
+                folder.visit(node)
+        except FusionError as error:
+            if pairing is None and error.message != OTHER_TILE:
+                raise
+            failures.append((graph.nodes.index(node), error))
+            continue
+        added = (guard for guard in folder.placer.guards if not guard.is_trivial)
+        guards = tuple(dict.fromkeys((*graph.guards, *added)))
+        return replace(paired, roots=tuple(folder.stores), guards=guards)
+    raise max(failures, key=itemgetter(0))[1]
+
+
+def _pairings(graph: Graph) -> Iterator[Pairing]:
+    """Those that the function's slices suggest. The innermost slices are the last."""
+    tiles, n = tile_values(graph.nodes), graph.product.n
+    slices = [(node.operands[0].shape, x) for node, x in graph.find(nodes.Slice) if node in tiles]
+    starts = [x.start * volume(shape[x.axis + 1 :]) for shape, x in slices[::-1]]
+    widths = {volume(shape[x.axis :]).constant or 0 for shape, x in slices} | {n.constant or 0}
+    found = [Pairing(n / 2, n)] * (n / 2 in starts)
+    for distance in dict.fromkeys(x.constant for x in starts if x.constant):
+        periods = sorted(x for x in {2 * distance, *widths} if x >= 2 * distance and x % 2 == 0)
+        found += (Pairing(Dim.of(distance), Dim.of(period)) for period in periods)
+    yield from list(dict.fromkeys(found))[:_MAX_PAIRINGS]
 
 
 class _Folder:
@@ -58,8 +84,7 @@ class _Folder:
     def visit(self, node: Node) -> None:
         match node.action:
             case nodes.Accumulator():
-                view = self.product.plain_view(self.product.axes_of(None))
-                self.pieces[node] = [Piece(element(node, node.action), view)]
+                self.pieces[node] = self.placer.product_pieces(node)
             case nodes.Output(result):
                 self._store(node, result)
             case nodes.Scatter():
@@ -92,7 +117,7 @@ class _Folder:
                 parts = [self._pieces_of(x, node) for x in node.operands]
                 yield from self.placer.concatenate(parts, node, axis)
             case nodes.Reduce():
-                first, *others = self._pieces_of(source, node)
+                first, *others = self.placer.whole_pairs(self._pieces_of(source, node))
                 if others:
                     raise FusionError(
                         "reduce the parts of a joined or padded value one by one", node.location
@@ -160,7 +185,9 @@ class _Folder:
         return None
 
     def _fetch(self, node: Node, piece: Piece, view: View) -> Node:
-        value = self.elements.at(node, view)
+        # Pairing doubles the loads, so it is worth reading more to have fewer of them.
+        shared = self.elements.anywhere(node, view) if self.product.pairing else None
+        value = shared or self.elements.at(node, view)
         if self.product.grouped and piece.domain is not None and _uses_group(value):
             raise FusionError(
                 "a row's group is not known after a reduction: apply this before it", node.location
@@ -231,12 +258,12 @@ class _Folder:
         (stored,) = output.operands
         is_scatter = isinstance(stored.action, nodes.Scatter)
         pieces = self._pieces_of(stored.operands[0] if is_scatter else stored, stored)
-        are_apart = _are_slabs(pieces)
+        reach = _reach_into_each_other(pieces)
         for piece in pieces:
             view = self._scattered(stored, piece) if is_scatter else piece.view
             view, lookups = self.elements.bind_lookups(view)
-            if not are_apart and piece.domain is None:
-                view = _within_product(view)
+            if piece.domain is None:
+                view = view.within(reach, piece.width)
             action = nodes.Store(result, view, piece.width, piece.domain)
             self.stores.append(element(output, action, piece.value, *lookups))
 
@@ -262,10 +289,15 @@ def _are_slabs(pieces: list[Piece]) -> bool:
     )
 
 
-def _within_product(view: View) -> View:
-    """Runs and boxes reach past the product's edge, and there they could meet another piece."""
-    edges = (Bound(Index.of(x), x.extent) for x in view.axes[1:] if x.extent is not None)
-    return replace(view, bounds=(*view.bounds, *(x for x in edges if x.coordinate.terms)))
+def _reach_into_each_other(pieces: list[Piece]) -> str:
+    """The axes along which a run or a box past the product's edge could meet another piece."""
+    if _are_slabs(pieces):
+        return ""
+    along_m = {
+        tuple(x if "m" in x.variables else None for x in piece.view.coordinates) for piece in pieces
+    }
+    has_own_axes = not any(x and "n" in x.variables for indices in along_m for x in indices)
+    return "n" if len(along_m) == 1 and has_own_axes else "mn"
 
 
 def _finished(piece: Piece) -> Node:

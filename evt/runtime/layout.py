@@ -1,7 +1,9 @@
 """Where a tensor's elements lie, relative to its address."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 from evt.frontend.arguments.tensors import dense_strides
@@ -42,6 +44,14 @@ class Layout(NamedTuple):
 
     def is_contiguous_along(self, axis: int) -> bool:
         return self.strides[axis] == 1 or self.shape[axis] == 1 or self.is_empty
+
+    def is_even_along(self, axes: Iterable[int]) -> bool:
+        """Whether one stride leads through all of these axes, in row-major order."""
+        long_axes = [axis for axis in axes if self.shape[axis] != 1]
+        return self.is_empty or all(
+            self.strides[outer] == self.strides[inner] * self.shape[inner]
+            for outer, inner in pairwise(long_axes)
+        )
 
     def describe(self, spec: Spec) -> Spec:
         """`spec` with this layout's unit axis and alignment.

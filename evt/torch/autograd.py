@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -51,8 +52,9 @@ def record(trace: Trace, inputs: Inputs, out: Any, size: Size) -> list[Any]:
     """The results of a call, with their gradient. Raises before any launch if there is none."""
     _check(trace, inputs, out)
     values, traced = owners_of(inputs.leaves), trace.executable.traced
+    first = len(inputs.operands)  # The place of the first argument.
     wanted = frozenset(
-        None if j < 2 else j - 2 for j, x in enumerate(values) if _is_differentiated(x)
+        None if j < first else j - first for j, x in enumerate(values) if _is_differentiated(x)
     )
     known, key = _known.setdefault(trace, {}), (inputs.device, wanted)
     if key not in known:
@@ -61,10 +63,10 @@ def record(trace: Trace, inputs: Inputs, out: Any, size: Size) -> list[Any]:
 
     apply: Callable[..., Sequence[Any]] = _Call.apply
     # The backward pass needs the old values of what is about to be updated.
-    updated = {2 + update.argument for update in trace.updates}
+    updated = {first + update.argument for update in trace.updates}
     kept = (x.clone() if j in updated and x is not None else x for j, x in enumerate(values))
     results = list(apply(known[key], size, *kept))
-    trace.write_back(values[2:], (), results)
+    trace.write_back(values[first:], (), results)
     return results
 
 
@@ -87,8 +89,8 @@ def _check(trace: Trace, inputs: Inputs, out: Any) -> None:
     for name, leaf in needy or [("out", None)]:
         if out is not None:
             obstacle = "a call with `out=` records no gradient; drop `out=`"
-        elif inputs.variants:
-            obstacle = f"{inputs.variants[0].noun} has no gradient; make calls with plain matrices"
+        elif lacking := [x.noun for x in inputs.variants if not x.has_gradient]:
+            obstacle = f"{lacking[0]} has no gradient; make calls with plain matrices"
         elif dtype_of(leaf).size == 1:
             obstacle = f"a tensor of {dtype_of(leaf)} has no gradient; pass it as bf16 or f16"
         else:
@@ -107,19 +109,20 @@ def _check(trace: Trace, inputs: Inputs, out: Any) -> None:
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, kernels: _Kernels, size: Size, *operands: Any) -> tuple[Any, ...]:
-        (a, b, *arguments), derivative = operands, kernels.derivative
+        derivative, first = kernels.derivative, len(kernels.own.graph.product.operands)
+        a, matrices, arguments = operands[0], operands[:first], operands[first:]
         if derivative.saved:
             parameters = derivative.graph.arguments
             full = (_in_full(*pair, a, size) for pair in zip(parameters, arguments, strict=True))
-            results = kernels.launch(derivative.forward, (a, b, *full))
+            results = kernels.launch(derivative.forward, (*matrices, *full))
         else:
             results = kernels.launch(None, operands)
         count = len(derivative.graph.results)
         results, reductions = results[:count], results[count:]
 
         backward, _, multiplies = derivative.complete
-        needs_a, needs_b = ctx.needs_input_grad[2:4]
-        is_read = [multiplies or needs_b, multiplies or needs_a]
+        needs_a, *needs_b = ctx.needs_input_grad[2 : 2 + first]
+        is_read = [multiplies or any(needs_b), *[multiplies or needs_a] * len(needs_b)]
         is_read += (position in backward.arguments for position in range(len(arguments)))
         tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
         kept = (x if read else None for x, read in zip(tensors, is_read, strict=True))
@@ -140,7 +143,9 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
                 "cannot run with `create_graph=True`; write this layer in PyTorch for that"
             )
         likes, saved = ctx.operands, ctx.saved_tensors
-        a, b, *arguments = (like if x is None else x for like, x in zip(likes, saved, strict=False))
+        kept = [like if x is None else x for like, x in zip(likes, saved, strict=False)]
+        first = len(derivative.graph.product.operands)
+        (a, *parts), arguments = kept[:first], kept[first:]
         reductions = dict(zip(derivative.saved, saved[len(likes) :], strict=True))
         given = frozenset(j for j in derivative.results if cotangents[j] is not None)
         gradients = derivative.gradients(given)
@@ -153,7 +158,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
             *(cotangents[j] for j in backward.cotangents),
             *(reductions[j] for j in backward.saved),
         )
-        results = _run_backward(gradients, kernels, size, a, b, read)
+        results = _run_backward(gradients, kernels, size, a, parts, read)
 
         totals: dict[int | None, Any] = {}
         for term in backward.terms:
@@ -164,13 +169,17 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
             )
 
         def gradient(position: int, like: _Like) -> Any:
-            total = totals.get(None if position < 2 else position - 2)
+            total = totals.get(None if position < first else position - first)
             if total is None:
                 return like.zeros(like.shape)
-            if position >= 2:
+            if position >= first:
                 return total.sum_to_size(like.shape).to(like.dtype)
-            total = total.to(like.dtype)
-            return _product(total, b.mT, like) if position == 0 else _product(a.mT, total, like)
+            total = total.to(like.dtype).reshape([*map(size, derivative.graph.product.full_shape)])
+            totals_by_part = total.split([part.shape[-1] for part in parts], -1)
+            if position:
+                return _product(a.mT, totals_by_part[position - 1], like)
+            pairs = zip(totals_by_part, parts, strict=True)
+            return reduce(torch.add, (_product(x, part.mT, like) for x, part in pairs))
 
         needs = enumerate(zip(likes, ctx.needs_input_grad[2:], strict=True))
         return None, None, *(gradient(j, like) if need else None for j, (like, need) in needs)
@@ -205,17 +214,14 @@ def _in_full(parameter: Parameter, argument: Any, a: Any, size: Size) -> Any:
 
 
 def _run_backward(
-    gradients: Gradients, kernels: _Kernels, size: Size, a: Any, b: Any, read: Sequence[Any]
+    gradients: Gradients, kernels: _Kernels, size: Size, a: Any, parts: Any, read: Sequence[Any]
 ) -> list[Any]:
     backward, kernel, multiplies = gradients
     if kernel is None:
         return []
     if not multiplies:
-        a, b = (
-            torch.empty((*x.shape[:-2], x.shape[axis], 0), dtype=x.dtype, device=x.device)
-            for x, axis in ((a, -2), (b, -1))
-        )
-        b = b.mT
+        a = torch.empty((*a.shape[:-1], 0), dtype=a.dtype, device=a.device)
+        parts = [a.new_empty((*x.shape[:-2], x.shape[-1], 0), dtype=x.dtype).mT for x in parts]
     carried = [
         torch.zeros(
             [size(dim) for dim in parameter.spec.shape],
@@ -226,7 +232,7 @@ def _run_backward(
     ]
     results = []
     for _ in range(backward.runs):
-        results = kernels.launch(kernel, (a, b, *read, *carried))
+        results = kernels.launch(kernel, (a, *parts, *read, *carried))
         carried = results[len(results) - len(carried) :]
     return results
 
@@ -260,8 +266,9 @@ def _product(left: Any, right: Any, like: _Like) -> Any:
     """`left @ right` in the shape and memory order of `like`, which spares autograd a copy."""
     if like.is_transposed:
         left, right = right.mT, left.mT
-    if left.ndim == right.ndim == 3 and (len(like.shape) == 2 or like.shape[0] == 1):
+    left, right = (x.flatten(0, -3) if x.ndim > 3 else x for x in (left, right))
+    if left.ndim == right.ndim == 3 and math.prod(like.shape[:-2]) == 1:
         # The sum over the batch, as part of one deeper product.
         left, right = left.movedim(0, 1).flatten(1), right.flatten(0, 1)
     product = left @ right
-    return (product.mT if like.is_transposed else product).expand(like.shape)
+    return (product.mT if like.is_transposed else product).reshape(like.shape)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from evt.call.inputs import Inputs
-from evt.frontend.arguments.operands import Grouped
+from evt.frontend.arguments.operands import Concatenated, Grouped
 from evt.frontend.arguments.tensors import Tensor
 from evt.frontend.trace.source_lines import find_location
 from evt.ir.errors import ArgumentError
@@ -28,6 +28,10 @@ def autocast(operand: Any) -> Any:
     if isinstance(operand, Grouped):
         weights = autocast(operand.weights)
         return operand if weights is operand.weights else Grouped(weights, operand.offsets)
+    if isinstance(operand, Concatenated):
+        parts = tuple(autocast(part) for part in operand.parts)
+        is_same = all(x is y for x, y in zip(parts, operand.parts, strict=True))
+        return operand if is_same else Concatenated(parts)
     dtype = _autocast_type(operand)
     return operand if dtype is None else operand.to(dtype)
 

@@ -66,7 +66,7 @@ class HostLauncher:
 
     def clear_tail(self, packed, address, rows, row_bytes, stream):
         struct = self.struct.from_buffer_copy(packed)
-        kept = rows_in_groups(_read(struct, self.interface.operands[2], {"l": struct.l}))
+        kept = rows_in_groups(_read(struct, self.interface.operands[-1], {"l": struct.l}))
         if kept < rows:
             ctypes.memset(address + kept * row_bytes, 0, (rows - kept) * row_bytes)
         return self.device.status

@@ -2,9 +2,11 @@
 
 import pytest
 
-from tests.cases import edges, nodes, types, views
+from tests.cases import edges, nodes, types, views, weights
 
-CASES = {case.name: case for module in (nodes, types, views, edges) for case in module.CASES}
+CASES = {
+    case.name: case for module in (nodes, types, views, edges, weights) for case in module.CASES
+}
 
 
 def on_targets(cases, *targets):

@@ -42,7 +42,7 @@ class Case:
     # Specs, as text or not, or Python numbers.
     arguments: dict = field(default_factory=dict)
     a: object = "bf16[m,k]"
-    b: object = "bf16[n,k].T"
+    b: object = "bf16[n,k].T"  # A list is concatenated.
     grouped: bool = False
     out: object = None
     scatters: tuple = ()  # The results of which only some rows are written.
@@ -64,7 +64,8 @@ class Case:
     @property
     def specs(self):
         offsets = {"offsets": "i32[l]"} if self.grouped else {}
-        given = {"a": self.a, "b": self.b, **offsets, **self.arguments}
+        parts = enumerate(self.b if isinstance(self.b, list) else [self.b])
+        given = {"a": self.a, **{"b" + "'" * j: x for j, x in parts}, **offsets, **self.arguments}
         return {name: as_spec(value) for name, value in given.items()}
 
     def kernel(self, target):
@@ -77,7 +78,8 @@ class Case:
 
     def call(self, function, values, **keywords):
         rest = dict(values)
-        a, b = rest.pop("a"), rest.pop("b")
+        a = rest.pop("a")
+        b = evt.concatenated([rest.pop(name) for name in values if name.rstrip("'") == "b"])
         return function(
             a, evt.grouped(b, rest.pop("offsets")) if self.grouped else b, **rest, **keywords
         )
@@ -96,7 +98,7 @@ class Case:
             return None if values is None else convert(values, spec.dtype)
         if spec.dtype.kind is Kind.FLOAT:
             # Quarters multiply and add exactly, so the product itself has no error to allow for.
-            is_operand = name in ("a", "b")
+            is_operand = name.rstrip("'") in ("a", "b")
             values = rng.integers(-4, 5, shape) / 4 if is_operand else rng.standard_normal(shape)
         else:
             values = rng.integers(*((0, 2) if spec.dtype.kind is Kind.BOOL else (-128, 128)), shape)

@@ -131,9 +131,9 @@ def test_sizes_that_only_a_guard_makes_equal():
     assert_lowers(lambda acc, x: acc + x.flatten(1), *operands(5, 16), other)
 
 
-def halves(acc):
-    n = acc.shape[-1]
-    return acc[:, : n // 2] * acc[:, n // 2 :]
+def thirds(acc):
+    x, y, z = acc.chunk(3, -1)
+    return x * y * z
 
 
 def shuffled(x):
@@ -153,7 +153,7 @@ def doubled(acc):
     [
         (softmax, "apply it in the next kernel", "x - x.amax"),
         (lambda acc: acc + acc.T, "another tile", "acc + acc.T"),
-        (halves, r"acc\[..., 0::2\] \* acc\[..., 1::2\]", "n // 2"),
+        (thirds, r"acc\[..., 0::2\] \* acc\[..., 1::2\]", "x * y * z"),
         (lambda acc: acc[0::2] * acc[1::2], "another tile", "acc[0::2]"),
         (lambda acc: acc.unflatten(-1, (-1, 96)).amax(-1), "are 2, 4, 8, .*, 256", "96"),
         (lambda acc: heads(acc[:, 16:-16]).amax(-1), "aligned groups", "amax"),

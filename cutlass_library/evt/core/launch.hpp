@@ -118,6 +118,27 @@ inline bool merge_rows(int64_t rows, int64_t batch_stride, int const& fixed_row_
   return batch_stride == rows * fixed_row_stride;
 }
 
+// One of several axes that a kernel walks as one. They are listed from the innermost on.
+struct Axis {
+  int64_t extent, stride;
+};
+
+inline int64_t spacing(std::initializer_list<Axis> axes) {
+  for (auto const [extent, stride] : axes) {
+    if (extent > 1) return stride;
+  }
+  return 0;
+}
+
+inline bool is_evenly_spaced(std::initializer_list<Axis> axes) {
+  int64_t expected = spacing(axes);
+  for (auto const [extent, stride] : axes) {
+    if (extent > 1 && stride != expected) return false;
+    expected *= extent;
+  }
+  return true;
+}
+
 // One of the matrices a and b.
 struct Operand {
   void const* data;
@@ -125,10 +146,19 @@ struct Operand {
   int64_t batch_stride;
 };
 
+// Where b is several tensors side by side, one of them.
+struct PartOfB {
+  Operand operand;
+  int columns;
+};
+
+constexpr int kMaxParts = 8;
+
 struct Problem {
   int m, n, k, l;
   Operand a, b;
   int32_t const* offsets;  // Where each group's rows end, in a grouped product.
+  PartOfB parts[kMaxParts] = {};
 
   bool is_empty() const { return m == 0 || n == 0 || l == 0; }
 
@@ -140,6 +170,7 @@ struct Problem {
     if (k > 0) return kSuccess;
     EVT_TRY(check(cudaMemsetAsync(zeros, 0, zeros_size(), stream)));
     a = b = {zeros, 0, 0};
+    for (PartOfB& part : parts) part.operand = b;
     k = 16;
     return kSuccess;
   }

@@ -112,7 +112,7 @@ class Epilogue {
       int const band = Tiling::kIsSwapped ? epi_n : epi_m,
                 along = Tiling::kIsSwapped ? epi_m : epi_n;
       auto own = make_fragment<Tiling>(
-          [&](int j) { return sums[band][along * Tiling::kRows * Tiling::kColumns + j]; });
+          [&](int j) { return sums[band][Tiling::sum_for(along * Tiling::kRows * Tiling::kColumns + j)]; });
       Tiling::arrange(own);
       auto const c = evt::get<1>(callbacks.members).visit(own, 0, epi_m, epi_n);
       Accumulators<decltype(own), std::decay_t<decltype(c)>> const acc{own, c};

@@ -44,8 +44,10 @@ struct Gemm {
     // Likewise for a, with one column.
     bool const is_one_row = problem.l == 1 && problem.m <= Tile::kRows * Cluster::kDown;
     bool const is_one_column = problem.l == 1 && problem.n <= Tile::kColumns * Cluster::kAcross;
-    EVT_TRY(params.a.describe(problem.a, problem.m, problem, is_one_column));
-    EVT_TRY(params.b.describe(problem.b, problem.n, problem, is_one_row));
+    params.a.eviction = is_one_column ? Eviction::kFirst : Eviction::kNormal;
+    params.b.eviction = is_one_row ? Eviction::kFirst : Eviction::kNormal;
+    EVT_TRY(params.a.describe(problem.a, problem.m, problem));
+    EVT_TRY(params.b.describe(problem.b, problem.n, problem));
     EVT_TRY(Kernel::Epilogue::describe(problem, epilogue, params.epilogue));
     EVT_TRY(params.schedule.arrange(problem, clusters, kCost, Kernel::A::kRowAlignment));
     params.splitter.places = static_cast<typename Kernel::Splitter::Place*>(workspace);

@@ -25,11 +25,23 @@ struct Layout<Order::kStraight, kWidth> {
   CUTLASS_DEVICE static int first_row(unsigned thread) {
     return thread / 32 * 16 + thread % 32 / 4;
   }
-  CUTLASS_DEVICE static int first_column(unsigned thread) { return thread % 4 * 2; }
+  CUTLASS_HOST_DEVICE static int first_column(unsigned thread) { return thread % 4 * 2; }
 
   // Puts the sums, as wgmma leaves them, in this layout.
   template <class Sums>
   CUTLASS_DEVICE static void arrange(Sums&) {}
+};
+
+// The two neighbours that a thread has of a run, with their partners from the next run, are four
+// columns in a row. `Tile::sum_for` picks them, so no value moves.
+template <int kWidth>
+struct Layout<Order::kPairedRuns, kWidth> : Layout<Order::kStraight, kWidth> {
+  static constexpr int kRun = 4;
+  static constexpr bool kIsInMatrices = false;
+
+  CUTLASS_HOST_DEVICE static constexpr int index(int r, int c) { return c / 4 * 8 + r * 4 + c % 4; }
+  CUTLASS_HOST_DEVICE static constexpr int column_offset(int c) { return c / 4 * 16 + c % 4; }
+  CUTLASS_HOST_DEVICE static int first_column(unsigned thread) { return thread % 4 * 4; }
 };
 
 template <int kWidth>

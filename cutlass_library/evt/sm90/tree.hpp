@@ -74,6 +74,8 @@ struct WarpGroupTiling
   template <class Element>
   using Sm90SrcFetch = Leaf<FetchSource>;
 
+  CUTLASS_DEVICE static constexpr int sum_for(int i) { return Tile::sum_for(i); }
+
   // The arguments of the callbacks.
   struct Args {
     int l, row, column;

@@ -53,9 +53,9 @@ def bundle_dispatch(plans: Sequence[Plan]) -> Bundle:
 
 def bundle_types(plan: Plan) -> Bundle:
     """`NAME.hpp`, for a kernel of the user's own."""
-    for variant in plan.graph.product.variants:
+    for noun in plan.graph.product.peculiarities:
         raise TargetError(
-            f"the types of {variant.noun} work only in evt's own kernel; emit the whole kernel"
+            f"the types of {noun} work only in evt's own kernel; emit the whole kernel"
         )
     family = plan.target.family
     includes = sorted(["core/launch.hpp", FAMILIES[family].tiling_header, *node_headers(plan)])

@@ -28,7 +28,9 @@ class Sources:
 
 
 def render(plan: Plan) -> Sources:
-    includes = sorted([f"{plan.target.family}/gemm.hpp", *node_headers(plan)])
+    product = plan.graph.product
+    loaders = ["sm90/run_loader.hpp"] if product.pairing or product.parts else []
+    includes = sorted([f"{plan.target.family}/gemm.hpp", *loaders, *node_headers(plan)])
     return Sources(
         plan.interface.name,
         render_template("kernel.cu.j2", plan=plan, includes=includes),

@@ -1,5 +1,6 @@
 """Chooses a configuration: a pure function of the graph, the target and the sizes."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -15,7 +16,7 @@ from evt.ir.nodes import ReduceGroup
 from evt.ir.tiling import least_subtile_columns
 
 # What is assumed of sizes that are not known yet.
-_USUAL_SIZES = {"l": 1, "m": 4096, "n": 4096, "k": 4096}
+_USUAL_SIZES = defaultdict(lambda: 1, m=4096, n=4096, k=4096)
 _ABOUT_AS_FAST = 1.02
 
 

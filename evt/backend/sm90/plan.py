@@ -10,6 +10,7 @@ from evt.backend import tma
 from evt.backend.config import Config, require
 from evt.backend.family import GemmPlan, Workload
 from evt.backend.sm90.buffers import Buffers, budget, fit_buffers
+from evt.backend.sm90.runs import MAX_RUNS, Runs, runs_of
 from evt.backend.sm90.tile import BAND, Tile, needs_pairs, why_not_swapped
 from evt.ir import nodes
 from evt.ir.dtypes import f32, i8
@@ -50,6 +51,13 @@ class Sm90Plan(GemmPlan):
             given,
             f"a cooperative tile has 128 or 256 {'columns' if swaps else 'rows'}",
         )
+        if runs := runs_of(graph.product):
+            step, most = runs.length * (2 if graph.product.pairing else 1), MAX_RUNS * runs.length
+            require(
+                columns % step == 0 and columns <= most,
+                given,
+                f"b comes in runs, so a tile's columns are a multiple of {step}, up to {most}",
+            )
         size = graph.product.a.dtype.size
         depths = [line // size for line in (64, 128, 256, 512) if line // size <= 256]
         require(depth in depths, given, f"a tile's depth is one of {depths}")
@@ -98,8 +106,14 @@ class Sm90Plan(GemmPlan):
 
     @property
     def order(self) -> str:
+        if self.product.pairing:
+            return "PairedRuns"
         swapped = "SwappedInPairs" if needs_pairs(self.workload.graph) else "Swapped"
         return swapped if self.swap_operands else "Straight"
+
+    @property
+    def runs(self) -> Runs | None:
+        return runs_of(self.product)
 
     @property
     def used_stages(self) -> tuple[int, int]:

@@ -69,6 +69,8 @@ def why_not_swapped(graph: Graph) -> str | None:
     """With b on the left, a row of the product is spread over four warps."""
     if graph.find(nodes.ReduceGroup):
         return "the function reduces groups of columns"
+    if graph.product.pairing:
+        return "columns that lie apart meet in the function"
     if not is_k_major(graph.product.a, -1):
         return "a is not contiguous along k"
     for action in tma.moves(graph, Access.TILE, Access.C, Access.D):

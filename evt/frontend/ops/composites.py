@@ -167,6 +167,11 @@ def prelu(x: Value, weight: Value) -> Value:
     return fn.leaky_relu(x, weight)
 
 
+def glu(x: Value, dim: int = -1) -> Value:
+    value, gate = numpy_split(x, 2, dim)
+    return value * fn.sigmoid(gate)
+
+
 def detach(x: Value) -> Value:
     """The same value, through which no gradient flows."""
     if x.dtype.kind is not Kind.FLOAT:

@@ -125,6 +125,7 @@ TORCH = _SHARED | _table(
         "elu": lambda x, alpha=1.0: fn.where(x > 0, x, alpha * apply_op(OPS["expm1"], x)),
         "nan_to_num": composites.nan_to_num,
         "gelu": fn.gelu,
+        "glu": composites.glu,
         "mish": lambda x: x * fn.tanh(fn.softplus(x)),
         "hardsigmoid": lambda x: fn.clamp(x + 3, 0, 6) / 6,
         "hardtanh": lambda x, min_val=-1.0, max_val=1.0: fn.clamp(x, min_val, max_val),

@@ -123,7 +123,8 @@ def test_products(a, b, expected, expected_guards):
         (normal(6, 4), normal(5, 8), r"agree on k: a is \[m, k\] and b is \[k, n\](?!,)"),
         (normal(2, 6, 4), normal(3, 4, 8), "agree on l: their batches"),
         (normal(4), normal(4, 8), "a must be"),
-        (normal(6, 4), normal(2, 2, 4, 8), "b must be"),
+        (normal(6, 4), normal(4), "b must be"),
+        (normal(3, 1, 6, 4), normal(3, 2, 4, 8), "the same leading axes"),
     ],
 )
 def test_operands_that_do_not_multiply(a, b, message):
