@@ -50,6 +50,7 @@ class Epilogue(Front):
         function, inputs = self._function, self._function.bind(a, b, args, kwargs)
         trace = Trace(function.signature, function.options, Example.of(inputs))
         executable, traced = trace.executable, trace.executable.traced
+        inputs = trace.complete(inputs)
         executable.check_types(inputs.leaves)
         has_specs = any(isinstance(leaf, Spec) for leaf in inputs.leaves)
         sizes = None if has_specs else executable.sizes(inputs.leaves)

@@ -18,9 +18,10 @@ _MAX_TRACES = 32
 
 
 class Match(NamedTuple):
-    """A trace that fits a call, and the call's sizes."""
+    """A trace that fits a call, and the call's sizes and complete inputs."""
 
     trace: Trace
+    inputs: Inputs
     sizes: Mapping[str, int]
 
 
@@ -31,7 +32,7 @@ class Function:
 
     def __init__(self, signature: Signature, options: Options) -> None:
         self.signature, self.options = signature, options
-        self._matches: Memo[Hashable, Match] = Memo(4096)
+        self._matches: Memo[Hashable, tuple[Trace, Mapping[str, int]]] = Memo(4096)
         self._traces: Memo[Hashable, tuple[Trace, ...]] = Memo(256)
 
     def bind(self, a: Any, b: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inputs:
@@ -45,17 +46,19 @@ class Function:
         kind = inputs.structure, inputs.variants, *map(type, leaves), *map(dtype_of, leaves)
         shapes = shapes_of(leaves)
         known = self._matches.get(key := (kind, *shapes))
-        if known and known.trace.is_current():
-            return known
+        if known and known[0].is_current():
+            return Match(known[0], known[0].complete(inputs), known[1])
         refuse_specs(inputs.named())
         trace = self._find(inputs, (kind, *(len(shape or ()) for shape in shapes)))
-        return self._matches.remember(key, Match(trace, trace.executable.sizes(leaves)))
+        inputs = trace.complete(inputs)
+        _, sizes = self._matches.remember(key, (trace, trace.executable.sizes(inputs.leaves)))
+        return Match(trace, inputs, sizes)
 
     def _find(self, inputs: Inputs, key: Hashable) -> Trace:
         traces = self._traces.get(key, ())
         for trace in filter(Trace.is_current, traces):
             with suppress(ShapeError):
-                sizes = trace.executable.sizes(inputs.leaves)
+                sizes = trace.executable.sizes(trace.complete(inputs).leaves)
                 with suppress(FusionError):  # It has a reference all the same.
                     check_guards(trace.executable.traced.element_form.guards, sizes)
                 return trace

@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
     variants: tuple[Variant, ...]
     arguments: Sequence[Leaf]
     structure: Structure  # Of the arguments.
+    captured: Sequence[tuple[str, Leaf]] = ()  # Only a trace knows them.
 
     @classmethod
     def of(cls, a: object, b: object, arguments: Sequence[Leaf], structure: Structure) -> "Inputs":
@@ -35,7 +36,7 @@ class Inputs(NamedTuple):
     @property
     def leaves(self) -> tuple[Leaf, ...]:
         """In the order of a graph's inputs."""
-        return *self.operands.values(), *self.arguments
+        return *self.operands.values(), *self.arguments, *(leaf for _, leaf in self.captured)
 
     @property
     def weights(self) -> dict[str, Leaf]:
@@ -52,7 +53,8 @@ class Inputs(NamedTuple):
         return next((device for device in devices if device is not None), None)
 
     def named(self) -> Iterator[tuple[str, Leaf]]:
-        return zip((*self.operands, *self.structure.paths), self.leaves, strict=True)
+        names = *self.operands, *self.structure.paths, *(name for name, _ in self.captured)
+        return zip(names, self.leaves, strict=True)
 
     def map(self, change: Callable[[Any], Any]) -> "Inputs":
         operands = {name: change(leaf) for name, leaf in self.operands.items()}

@@ -73,7 +73,7 @@ def _calls(
     a, device = inputs.operands["a"], inputs.device
     rows = a.shape[-2] if isinstance(a, Tensor) and len(a.shape) > 1 else counts[-1]
     inputs = inputs.map(partial(_stand_in, m=rows))
-    first, example = function.match(inputs)
+    first, _, example = function.match(inputs)
     graph = first.executable.graph
     given = [_stand_in(leaf, rows) for leaf in flatten_out(out, first.results)]
     first.executable.check_out(given, example)
@@ -99,7 +99,7 @@ def _calls(
             operands={**inputs.operands, "a": _with_shape(a, (*batch, count, depth))},
             arguments=list(map(resize, graph.arguments, inputs.arguments)),
         )
-        trace, own = function.match(resized)
+        trace, resized, own = function.match(resized)
         traced, results = trace.executable.traced, list(map(resize, graph.results, given))
         lowered, own = lower_for(traced, resized.leaves, results, own, device)
         if trace is first and lowered.traced is traced:

@@ -17,7 +17,7 @@ from evt.runtime.frameworks.dispatch import runner
 
 def launch(function: Function, inputs: Inputs, out: Any) -> Any:
     """On the arrays of any framework but PyTorch, whose modes need `evt.torch.eager`."""
-    trace = function.match(inputs).trace
+    trace, inputs, _ = function.match(inputs)
     given = flatten_out(out, trace.results)
     prepared = trace.executable.prepare(inputs.leaves, given)
     results = runner(inputs.framework)(prepared, inputs.leaves, given)
@@ -27,7 +27,7 @@ def launch(function: Function, inputs: Inputs, out: Any) -> Any:
 
 
 def reference(function: Function, inputs: Inputs, out: Any) -> Any:
-    trace, sizes = function.match(inputs)
+    trace, inputs, sizes = function.match(inputs)
     executable, given = trace.executable, flatten_out(out, trace.results)
     executable.check_out(given, sizes)
     graph, values = executable.graph, list(map(_to_numpy, inputs.leaves))

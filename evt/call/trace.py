@@ -1,6 +1,7 @@
 """One trace of a Python function: its graph, and what ties that to the function's calls."""
 
 import inspect
+import operator
 import textwrap
 import tokenize
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from evt.call.inputs import Inputs, Leaf, dtype_of, spec_of
 from evt.compiler.lowering import Compiled, Traced
 from evt.compiler.options import Options
 from evt.compiler.specialise import with_fixed_distances
+from evt.frontend.arguments.adapters import adapt
 from evt.frontend.arguments.call import Signature, flatten_results
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor
@@ -54,7 +56,11 @@ class Trace:
 
         def body(acc: Value, values: Sequence[Value]) -> list[tuple[str, object]]:
             call = signature.call(acc, self.arguments, values)
-            returned, self.watch = observe(call, signature.function, self.arguments.skeleton)
+            captures, constants = acc.builder.captures, self.arguments.skeleton
+            returned, self.watch = observe(call, signature.function, constants, captures)
+            self.captured: tuple[Any, ...] = tuple(captures.tensors)
+            self._captured_shapes = [tuple(map(int, x.shape)) for x in self.captured]
+            self.has_volatile_captures: bool = captures.is_volatile
             leaves, self.results = flatten_results(returned)
             self.updates = tuple(find_updates(values, leaves))
             self.learned = acc.builder.learned
@@ -72,6 +78,15 @@ class Trace:
         source, paths = _source_of(self._function), self.results.paths
         return Executable(Traced(self.graph, self.name, self._options, paths, source))
 
+    def complete(self, inputs: Inputs) -> Inputs:
+        """With the tensors that the function captured, as they are now."""
+        if not self.captured:
+            return inputs
+        names = [x.name for x in self.graph.arguments[-len(self.captured) :]]
+        return inputs._replace(
+            captured=[(x, adapt(y, x)) for x, y in zip(names, self.captured, strict=True)]
+        )
+
     def is_current(self) -> bool:
         """Whether nothing that the function read has changed."""
         return not self.watch.is_stale()
@@ -81,6 +96,8 @@ class Trace:
         if self._contents() != new._contents():
             return False
         self.watch, self.learned = new.watch, new.learned
+        if any(map(operator.is_not, self.captured, new.captured)):  # Shortcuts hold the old tuple.
+            self.captured = new.captured
         return True
 
     def pin(self, compiled: Compiled) -> "Trace":
@@ -124,7 +141,7 @@ class Trace:
         # The text does not tell apart two users' ops that differ only in their gradients.
         ops = [action.op for _, action in graph.find(Pointwise)]
         for_autograd = self.watch.switches_grad_mode, len(self.learned), ops
-        return for_autograd, self.results, self.updates, to_text(graph)
+        return for_autograd, self._captured_shapes, self.results, self.updates, to_text(graph)
 
 
 def _operand(name: str, leaf: Leaf) -> Operand:

@@ -1,12 +1,16 @@
 """Calls a function with stand-in values, and gives the graph of what it computed."""
 
 import re
+import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from evt.frontend.ops import dispatch
 from evt.frontend.trace.builder import Builder
+from evt.frontend.trace.captures import Captures
 from evt.frontend.trace.results import make_outputs, name_results, returned_nodes
 from evt.frontend.trace.source_lines import find_location, is_users
 from evt.frontend.trace.symbols import Operand, Symbols
@@ -25,7 +29,10 @@ from evt.ir.spec import Parameter, Spec
 Body = Callable[[Value, Sequence[Value]], Sequence[tuple[str, object]]]
 
 
-@with_type_lookups
+class _NeedsTorchTypesError(Exception):
+    """PyTorch was handed `x.dtype`, as in `torch.finfo`, and takes only types of its own."""
+
+
 def trace(
     body: Body,
     a: Operand,
@@ -35,16 +42,40 @@ def trace(
     variants: tuple[Variant, ...] = (),
     out_dtype: DType | None = None,
 ) -> Graph:
-    """The tensor form of `body`, for all sizes that its guards allow. b may come in parts."""
+    """The tensor form of `body`, for all sizes that its guards allow. b may come in parts.
+
+    The tensors that it captures follow `arguments`.
+    """
+    parts = [b] if isinstance(b, Operand) else b
+    attempt = partial(_trace, body, a, parts, arguments, variants, out_dtype)
+    with suppress(_NeedsTorchTypesError):
+        return attempt(shows_torch_types=False)
+    return attempt(shows_torch_types=True)
+
+
+@with_type_lookups
+def _trace(
+    body: Body,
+    a: Operand,
+    parts: Sequence[Operand],
+    arguments: Sequence[Operand],
+    variants: tuple[Variant, ...],
+    out_dtype: DType | None,
+    shows_torch_types: bool,
+) -> Graph:
     location = find_location()
     try:
         symbols = Symbols()
-        product = symbols.product(a, [b] if isinstance(b, Operand) else b, variants)
+        product = symbols.product(a, parts, variants)
         parameters = [symbols.argument(argument) for argument in arguments]
         out_dtype = out_dtype or (bf16 if product.a.dtype.size == 1 else product.a.dtype)
-        builder = Builder(product, symbols.sizes, out_dtype, location, dispatch)
+        captures = Captures(symbols, len(parameters))
+        builder = Builder(
+            product, symbols.sizes, out_dtype, location, dispatch, captures, shows_torch_types
+        )
         with builder.tracing():
             paths, returned = _run(body, builder, parameters)
+        parameters += captures.parameters
         names = name_results(paths, returned, [parameter.name for parameter in parameters])
         return _finish(builder, parameters, names, make_outputs(returned, out_dtype))
     except Error as error:
@@ -58,6 +89,8 @@ def trace(
                 "and evt.Constexpr for a number that must be fixed"
             )
         elif re.search(r"\b(DType|Kind)\b", str(error)):
+            if "torch" in sys.modules and "DType" in str(error) and not shows_torch_types:
+                raise _NeedsTorchTypesError from error
             problem = "evt's types; name the library's own, or pass that as an argument"
         else:
             raise

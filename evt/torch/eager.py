@@ -33,7 +33,7 @@ def call(
     if is_autocast:
         modes.check_autocast(inputs)
 
-    trace, sizes = function.match(inputs)
+    trace, inputs, sizes = function.match(inputs)
     if (error := learned_error(trace)) and out is not None:
         raise error
     leaves = flatten_out(out, trace.results)

@@ -59,6 +59,7 @@ def make_shortcut(
         paths = signature.paths(len(args), kwargs)
         for variable, value, path in zip(variables, (*args, *kwargs.values()), paths, strict=True):
             writer.visit(variable, value, path)
+        writer.visit_captured(trace)
         writer.check_tensors()
         if trace.learned:
             writer.require(f"not {writer.name(torch.is_grad_enabled)}()")
@@ -119,6 +120,12 @@ class _Writer:
         else:
             self._require_constant(variable, value)
 
+    def visit_captured(self, trace: Trace) -> None:
+        if trace.captured:
+            self.require(f"{self.name(trace)}.captured is {self.name(trace.captured)}")
+        for place, tensor in enumerate(trace.captured):
+            self.visit(self.name(tensor), tensor, f"<captured {place}>")
+
     def _visit_container(self, variable: str, value: Any, path: str) -> None:
         kind, container = type(value), CONTAINERS[type(value)]
         # The class may be registered later.
@@ -168,6 +175,7 @@ class _Writer:
     def launch(self, inputs: Inputs, launch: Launch, structure: Structure) -> None:
         operands = [self._address(tensor) for tensor in owners_of(inputs.operands.values())]
         operands += map(self._operand, inputs.structure.paths, inputs.arguments)
+        operands += map(self._address, owners_of(leaf for _, leaf in inputs.captured))
         results = []
         for index, result in enumerate(launch.results):
             if result.is_given:

@@ -76,7 +76,12 @@ def add_guard(holds: Callable[[], bool], why: str) -> None:
     from torch._dynamo.guards import install_guard
     from torch._dynamo.source import GlobalStateSource
 
+    def check() -> bool:
+        # Dynamo turns `__torch_function__` off for its guards, and a trace needs it.
+        with torch._C._EnableTorchFunction():
+            return holds()
+
     def evt_guard(builder: Any, guard: Any) -> None:
-        builder.add_python_lambda_leaf_guard_to_root(["holds()"], [why], {"holds": holds})
+        builder.add_python_lambda_leaf_guard_to_root(["holds()"], [why], {"holds": check})
 
     install_guard(GlobalStateSource().make_guard(evt_guard))

@@ -16,8 +16,8 @@ def learned_error(trace: Trace) -> TraceError | None:
     if not (lines and torch.is_grad_enabled()):
         return None
     return TraceError(
-        f"this tensor requires grad, but was not passed to `{trace.name}`, so it is a constant "
-        "and gets no gradient; pass it as an argument, or use its `.detach()`",
+        f"this scalar on the host requires grad, but was not passed to `{trace.name}`, so it is a "
+        "constant and gets no gradient; move it to the GPU, or use its `.detach()`",
         lines[0],
     )
 

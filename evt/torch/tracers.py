@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import is_not
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ import torch
 from evt.call.function import Function
 from evt.call.inputs import Leaf, owners_of
 from evt.call.trace import Trace
-from evt.frontend.arguments.adapters import claim_type
+from evt.frontend.arguments.adapters import adapt, claim_type
 from evt.frontend.arguments.call import flatten_out
 from evt.frontend.arguments.frameworks import from_torch
 from evt.frontend.arguments.tensors import Tensor
@@ -38,12 +39,12 @@ class _Site:
     is_guarded: bool = False
 
 
-class _ResultOutlines:
+class _BySite:
     """An attribute for each site. Dynamo would guard the length of a list, and so all of them."""
 
 
 _sites: list[_Site] = []
-_result_outlines = _ResultOutlines()
+_result_outlines, _captured = _BySite(), _BySite()
 _comptime = internals.load_comptime()
 
 
@@ -61,7 +62,8 @@ def call(
     take_apart((a, b, args, kwargs, out), outline, leaves)
     _comptime(_add_site)
     site = _newest_site()
-    results = _call_site(site, leaves)
+    _find_captured(site, leaves)
+    results = _call_site(site, leaves, list(getattr(_captured, f"site{site}")))
     return put_together(iter(getattr(_result_outlines, f"site{site}")), iter(results))
 
 
@@ -70,7 +72,7 @@ def call_as_op(function: Function, parts: Sequence[Any]) -> Any:
     outline: list[Any] = []
     leaves: list[Any] = []
     take_apart(parts, outline, leaves)
-    trace, results = _record(function, outline, leaves)
+    trace, results = _record(function, outline, leaves, None)
     return trace.results.unflatten(results)
 
 
@@ -85,42 +87,71 @@ def _newest_site() -> int:
     return len(_sites) - 1
 
 
-def _call_site(index: int, leaves: list[Any]) -> list[Any]:
+def _find_captured(index: int, leaves: list[Any]) -> None:
+    """Leaves them where Dynamo reads them next, and so makes them inputs of its graph."""
+    site, name = _sites[index], f"site{index}"
+    if not site.is_guarded:
+        trace, *_ = _match(site.function(), site.outline, leaves)
+        setattr(_captured, name, trace.captured)
+        weakref.finalize(site.function(), setattr, _captured, name, ())
+
+
+def _call_site(index: int, leaves: list[Any], captured: list[Any]) -> list[Any]:
     site = _sites[index]
     function = site.function()
-    trace, results = _record(function, site.outline, leaves)
+    trace, results = _record(function, site.outline, leaves, captured)
     if not site.is_guarded:  # Only the first time is it Dynamo that calls.
         site.is_guarded = True
         outline: list[Any] = []
         take_apart(trace.results.unflatten([0] * len(results)), outline, [])
         setattr(_result_outlines, f"site{index}", tuple(outline))
-        holds = partial(_holds, site.function, weakref.ref(trace), function.signature.defaults)
+        holds = partial(_holds, index, weakref.ref(trace), function.signature.defaults)
         internals.add_guard(holds, f"what `{trace.name}` reads has not changed")
     return results
 
 
-def _holds(weak_function: Any, weak_trace: Any, defaults: Sequence[object]) -> bool:
+def _holds(index: int, weak_trace: Any, defaults: Sequence[object]) -> bool:
     """Dynamo does not know what a function reads, and would go on with its old graph."""
-    function, trace = weak_function(), weak_trace()
+    function, trace = _sites[index].function(), weak_trace()
     if function and trace and function.signature.has_defaults(defaults):
         with suppress(Exception):  # Compiling again raises it.
-            return bool(trace.is_current() or trace.is_confirmed_by(trace.repeat()))
+            is_same = trace.is_current() or trace.is_confirmed_by(trace.repeat())
+            return bool(is_same and trace.captured is getattr(_captured, f"site{index}"))
     return False
 
 
-def _record(
-    function: Function, outline: Sequence[Any], leaves: list[Any]
-) -> tuple[Trace, list[Any]]:
-    """Runs on fake tensors, whose sizes may be symbolic, as may the numbers."""
+def _match(function: Function, outline: Sequence[Any], leaves: list[Any]) -> tuple[Any, ...]:
+    """The trace, the inputs, their sizes and `out`. The tensors are fake, and may be symbolic."""
     leaves = _specialize_constants(function, outline, leaves)
     *parts, out = put_together(iter(outline), iter(leaves))
     inputs = function.bind(*parts)
     if function.follows_autocast and out is None:
         check_autocast(inputs)
     with internals.without_modes():  # The tensors that the function closes over are real.
-        trace, sizes = function.match(inputs.map(_as_example))
+        trace, complete, sizes = function.match(inputs.map(_as_example))
+        if trace.captured and not trace.is_current():
+            _check_repeatable(trace)
     if error := learned_error(trace):
         raise error
+    return trace, inputs._replace(captured=complete.captured), sizes, out
+
+
+def _check_repeatable(trace: Trace) -> None:
+    if trace.has_volatile_captures or any(map(is_not, trace.captured, trace.repeat().captured)):
+        raise ArgumentError(
+            f"`{trace.name}` makes a tensor in steps that evt cannot trace, and a compiled graph "
+            "would not repeat them; make it outside the function, and pass it"
+        )
+
+
+def _record(
+    function: Function, outline: Sequence[Any], leaves: list[Any], captured: list[Any] | None
+) -> tuple[Trace, list[Any]]:
+    """`captured` has the stand-ins of those tensors, if the function does not see them itself."""
+    trace, inputs, sizes, out = _match(function, outline, leaves)
+    if captured is not None:
+        pairs = zip(inputs.captured, captured, strict=True)
+        inputs = inputs._replace(captured=[(name, adapt(x, name)) for (name, _), x in pairs])
     given = flatten_out(out, trace.results)
     trace.executable.check_out(list(map(_as_example, given)), sizes)
 
@@ -177,4 +208,4 @@ for _symbol in _SYMBOLS:
     claim_type(_symbol, lambda number: Tensor(f32, (), (), 0, None, "torch", number))
 claim_type(internals.FunctionalTensor, partial(from_torch, is_stand_in=True))
 torch.compiler.assume_constant_result(_newest_site)
-torch.compiler.allow_in_graph(_call_site)
+torch.compiler.allow_in_graph([_find_captured, _call_site])

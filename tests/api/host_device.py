@@ -6,7 +6,7 @@ packed struct as C would, and evaluates the final graph on the memory that it po
 
 import ctypes
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +110,8 @@ def install(monkeypatch):
     def spill_bytes(library):
         return device.spills.get(getattr(library, "config", None), 0)
 
+    # It runs while a function is traced, and must not pass for code of that function's.
+    tensor = FunctionType(tensor.__code__, vars(frameworks) | {"Tensor": Tensor})
     monkeypatch.setattr(frameworks, "Tensor", tensor)
     monkeypatch.setattr(lowering, "render", lambda plan: plan)
     monkeypatch.setattr(lowering, "build", build)

@@ -36,8 +36,12 @@ class Builder:
         out_dtype: DType,
         location: Location | None,
         library: Library,
+        captures: Any,
+        shows_torch_types: bool,
     ) -> None:
         self.library = library
+        self.captures = captures  # The `Captures`, which make values and so come after them.
+        self.shows_torch_types = shows_torch_types  # As `x.dtype`, to the user's code.
         self.out_dtype = out_dtype  # Of float results that have no cast.
         # The constants that require grad, each with a line that uses it.
         self.learned: list[tuple[Any, Location | None]] = []

@@ -5,6 +5,7 @@ import sys
 import weakref
 from bisect import bisect_right
 from collections.abc import Sequence
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -46,6 +47,20 @@ def find_site() -> Site:
 def find_location() -> Location | None:
     frame = _users_frame()
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def find_name(value: object) -> str | None:
+    """What the code that is running calls it: a variable, or an attribute of `self`."""
+    for frame, _ in walk_stack(sys._getframe(1)):
+        if frame.f_globals.get("__name__") == "evt.frontend.tracer":
+            break
+        own = dict(getattr(frame.f_locals.get("self"), "__dict__", {}))
+        own |= {**own.get("_parameters", {}), **own.get("_buffers", {})}  # A PyTorch module's.
+        named = {f"self.{name}": x for name, x in own.items()}
+        named |= {**frame.f_locals, **frame.f_globals} if is_users(frame) else {}
+        if name := next((name for name, x in named.items() if x is value), None):
+            return name
+    return None
 
 
 def _users_frame() -> FrameType | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from evt.frontend.trace.builder import Builder, current
 from evt.frontend.trace.size_guards import describe, fix
-from evt.frontend.trace.source_lines import Site, find_location, find_site
+from evt.frontend.trace.source_lines import Site, find_location, find_site, is_users
 from evt.ir.dims import Shape
 from evt.ir.dtypes import DType, Kind, boolean, i32, i64
 from evt.ir.errors import OTHER_TILE, Error, FusionError, Location, ShapeError, TraceError
@@ -166,7 +166,10 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        return self._node.dtype
+        dtype = self._node.dtype
+        if self.builder.shows_torch_types and is_users(sys._getframe(1)):
+            return getattr(sys.modules["torch"], dtype.numpy.name)  # type: ignore[no-any-return]
+        return dtype
 
     @property
     def ndim(self) -> int:
@@ -334,10 +337,8 @@ def as_value(operand: object) -> Value:
     if number is not None:
         return Value(current().constant(number), is_number=True)
     if hasattr(operand, "shape"):
-        raise TraceError(
-            f"this {type(operand).__name__} was not passed to the function, so the kernel cannot "
-            "read it; pass it as an argument (evt.iota gives coordinates without one)"
-        )
+        captured: Value = current().captures.value_of(operand)
+        return captured
     if operand is None:
         raise TraceError("an operand is None; test an optional argument with `if x is not None`")
     raise TraceError(f"an operand must be a traced value or a number, not {type(operand).__name__}")

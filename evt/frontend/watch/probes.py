@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property, partial, partialmethod
 from types import (
@@ -64,7 +64,11 @@ _MODULE_GETATTR = "Module.__getattr__"  # It only looks a name up in these three
 class Search:
     """Follows, from each object, the attributes that any of the user's code has named."""
 
-    def __init__(self, recorder: Recorder, roots: Iterable[object]) -> None:
+    def __init__(
+        self, recorder: Recorder, roots: Iterable[object], unread: Collection[int] = ()
+    ) -> None:
+        """`unread` has the ids of tensors that the kernel reads anew at each launch."""
+        self._unread = unread
         self.probes: list[Probe] = []
         self.doubts: list[Probe] = []  # For what was reached, but cannot be compared.
         self._recorder = recorder
@@ -186,6 +190,8 @@ class Search:
                 self.doubts.append(NEVER)
             else:
                 self._probe(partial(_array_contents, value))
+        elif id(value) in self._unread:
+            self._probe(partial(_description, value))
         elif issubclass(cls, self._torch_tensor):
             self._visit_tensor(value)
         elif cls is ContextVar:

@@ -120,10 +120,6 @@ def test_pytorchs_functions_take_symbolic_sizes():
 
 WEIGHT = torch.ones(8)
 REFUSED = [
-    (lambda x: x * WEIGHT, "pass it as an argument"),
-    (lambda x: WEIGHT * x, "pass it as an argument"),
-    (lambda x: WEIGHT[x.int(), None], "pass it as an argument"),
-    (lambda x: nn.RMSNorm(8)(x), "pass it as an argument"),
     (lambda x: torch.tensor(1.0).add_(x), "real tensor in place"),
     (lambda x: torch.cumsum(x, 0), "cannot trace `cumsum`"),
     (lambda x: torch.cat([x, x[:2]], 1), "differ only along axis 1"),
@@ -146,10 +142,6 @@ REFUSED = [
 @pytest.mark.parametrize(("function", "message"), REFUSED)
 def test_refusals(function, message):
     assert refusal(function, match=message) == 0
-
-
-def test_a_function_that_takes_only_pytorchs_types_is_refused_at_its_line():
-    assert refusal(lambda x: x * torch.finfo(x.dtype).max, match="evt's types") == 0
 
 
 def test_values_are_on_the_card():

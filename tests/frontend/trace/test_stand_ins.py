@@ -77,7 +77,6 @@ def test_a_fill_takes_the_kind_of_its_tensor():
 
 REFUSED = [
     (lambda x: x.view_as(3), "from a tensor"),
-    (lambda x: torch.ones(6).view(x.shape[0], 1), "pass it as an argument"),
     (lambda x: np.pad(x, []), "pad_width"),
     (lambda x: x.dtype.is_complex, "no `is_complex`"),
     (lambda x: x.dtype.kind == "f", "is_floating_point"),

@@ -9,6 +9,8 @@ import pytest
 
 from evt.frontend.arguments.call import Signature
 from evt.frontend.arguments.constexpr import Constexpr
+from evt.frontend.trace.captures import Captures
+from evt.frontend.trace.symbols import Symbols
 from evt.frontend.watch.observe import observe
 
 PRELUDE = """
@@ -42,7 +44,9 @@ X, config = 1, Config()
 def watch(function, *args):
     signature = Signature(function)
     leaves, structure = signature.bind(args, {})
-    return observe(signature.call(1, structure, leaves), function, structure.skeleton)[1]
+    captures = Captures(Symbols(), 0)
+    captures.is_paused = True  # Nothing is traced here.
+    return observe(signature.call(1, structure, leaves), function, structure.skeleton, captures)[1]
 
 
 def load(program):
