@@ -28,7 +28,9 @@ def kernels(names: list[str]) -> Iterator[evt.Kernel]:
     with torch.device("meta"):
         for workload in (WORKLOADS[name] for name in names if name in WORKLOADS):
             for shape in workload.shapes:
-                yield workload.epilogue.lower(*workload.arguments(*workload.inputs(*shape)))
+                inputs = workload.inputs(*shape)
+                arguments, out = workload.arguments(*inputs), workload.out(*inputs)
+                yield workload.epilogue.lower(*arguments, out=out)
         if "layer" in names:
             yield from layer.kernels(layer.make_layer())
 
@@ -57,7 +59,7 @@ def time_workload(name: str, shape: Shape, tune: bool) -> dict[str, float]:
 
 
 def run(workload: Workload, epilogue: evt.Epilogue, *inputs: Any) -> Any:
-    return epilogue(*workload.arguments(*inputs))
+    return epilogue(*workload.arguments(*inputs), out=workload.out(*inputs))
 
 
 def time_layer() -> dict[str, float]:

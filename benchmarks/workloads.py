@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -73,6 +74,7 @@ class Workload:
     baseline: Callable[..., Any] = cublas
     # From the inputs to the epilogue's own arguments, where they differ.
     arguments: Callable[..., tuple[Any, ...]] = lambda *inputs: inputs
+    out: Callable[..., Any] = lambda *inputs: None
 
 
 @evt.epilogue
@@ -145,6 +147,43 @@ def cublaslt_gelu(x: Any, w: Any, bias: Any) -> Any:
 
 def grouped_mm(x: Any, w: Any, offsets: Any) -> Any:
     return torch._grouped_mm(x, w, offsets)
+
+
+def served(
+    name: str, n: int, k: int, epilogue: evt.Epilogue, inputs: Any, **fields: Any
+) -> Workload:
+    """A layer of a real model, for decoding and for a prompt."""
+    return Workload(name, epilogue, inputs, None, shapes=((64, n, k), (8192, n, k)), **fields)
+
+
+def in_parts(w: Any, *widths: int) -> Any:
+    return evt.concatenated(w.split(widths, -1))
+
+
+swiglu_of_halves = evt.epilogue(partial(recipes.swiglu.__wrapped__, halves=True))
+
+
+@evt.epilogue
+def capped_head(acc: Any) -> Any:
+    return 30 * evt.tanh(acc / 30)
+
+
+def cache_inputs(m: int, n: int, k: int) -> tuple[Any, ...]:
+    caches, norms = random(2, 2 * m, 8, HEAD), random(2, HEAD)
+    slots, positions = torch.randperm(2 * m)[:m], torch.arange(m) % SEQUENCE
+    return *operands(m, n, k), caches, slots, random(SEQUENCE, HEAD), positions, norms
+
+
+def cached(title: str, *, has_norms: bool, is_batch: bool = False) -> Workload:
+    """Llama-3-8B and Qwen3-8B both have 32 heads for Q, and 8 each for K and V."""
+
+    def arguments(x: Any, w: Any, caches: Any, slots: Any, *rest: Any) -> tuple[Any, ...]:
+        (table, positions, norms), parts = rest, in_parts(w, 32 * HEAD, 8 * HEAD, 8 * HEAD)
+        x, slots, positions = (y[:, None] if is_batch else y for y in (x, slots, positions))
+        return x, parts, caches[0], slots, table, positions, None, *(norms if has_norms else ())
+
+    fields = {"arguments": arguments, "out": lambda x, w, caches, *_: (None, *caches)}
+    return served(title, 48 * HEAD, 4096, recipes.qkv_to_cache, cache_inputs, **fields)
 
 
 compiled_gate = torch.compile(gate, dynamic=False)
@@ -220,5 +259,22 @@ WORKLOADS = {
         shapes=((16384, 4096, 2048),),
         baseline=grouped_mm,
         arguments=lambda x, w, offsets: (x, evt.grouped(w, offsets)),
+    ),
+    "swiglu_pairs": served("SwiGLU, interleaved", 28672, 4096, recipes.swiglu, operands),
+    "swiglu_halves": served("SwiGLU on [gate; up]", 28672, 4096, swiglu_of_halves, operands),
+    "swiglu_parts": served(
+        "SwiGLU on two weights",
+        28672,
+        4096,
+        swiglu_of_halves,
+        operands,
+        arguments=lambda x, w: (x, in_parts(w, 14336, 14336)),
+    ),
+    "llama_qkv": cached("QKV + RoPE + paged cache", has_norms=False),
+    "qwen_qkv": cached("the same with norms", has_norms=True),
+    "qwen_qkv_batch": cached("the same on (m, 1, k)", has_norms=True, is_batch=True),
+    "capped_head": served("soft-capped head", 50257, 768, capped_head, operands),
+    "sample": served(
+        "sampling", 128256, 4096, recipes.sample, operands, arguments=lambda x, w: (x, w, 7, 0.8)
     ),
 }

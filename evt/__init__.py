@@ -44,6 +44,7 @@ from evt.frontend.ops.functions import (
     where,
 )
 from evt.frontend.ops.indexing import group, iota, scatter
+from evt.frontend.ops.random import random
 from evt.frontend.ops.reductions import argmax, logsumexp
 from evt.frontend.ops.views import pad, stack
 from evt.ir.dtypes import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8
@@ -92,6 +93,7 @@ __all__ = [
     "maximum",
     "minimum",
     "pad",
+    "random",
     "register_adapter",
     "register_pytree_node",
     "relu",

@@ -2,107 +2,76 @@
 
     python examples/llama.py [--model NAME_OR_FOLDER] [--prompt TEXT] [--tokens COUNT]
 
-It needs `torch` and `transformers`. With no GPU, the kernels are evaluated in NumPy, slowly.
+The kernels read the checkpoint's own tensors: no weight is joined, reordered or rescaled.
+It needs `torch`, `transformers` and an SM90 card. With no GPU, it is evaluated in NumPy, slowly.
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 import evt
+from evt import recipes
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def lower(head_width, target):
-    """Four kernels serve every layer, at every batch size and length."""
-    x, weight = evt.spec("bf16[l,m,k]"), evt.spec("bf16[n,k].T")
-    norm, table = evt.spec("f32[l,m,1]"), evt.spec(f"f32[m,{head_width}]")
-
-    def kernel(recipe, **arguments):
-        return recipe.options(target=target).lower(x, weight, **arguments)
-
-    return {
-        "qkv": kernel(evt.recipes.qkv_rope, table=table, rotated_heads=0, row_scale=norm),
-        "residual": kernel(evt.recipes.residual_rms, residual=evt.spec("bf16[l,m,n]")),
-        "swiglu": kernel(evt.recipes.swiglu, row_scale=norm),
-        "head": kernel(evt.recipes.linear, alpha=norm),
-    }
+def rotate_half(x):
+    first, second = x.chunk(2, -1)
+    return torch.cat([-second, first], -1)
 
 
-def load_kernels(head_width, device):
-    if torch.device(device).type == "cpu":
-        return {name: in_numpy(kernel) for name, kernel in lower(head_width, "sm90").items()}
-    major, minor = torch.cuda.get_device_capability(device)
-    kernels = lower(head_width, f"sm{major}{minor}")
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(evt.Kernel.build, kernels.values()))
-    return kernels
+@evt.epilogue
+def attention_inputs(acc, norm, cos, sin, widths: evt.Constexpr):
+    """Q, K and V, each as (batch, heads, length, width)."""
+    parts = (acc * norm).split(widths, -1)
+    q, k, v = (x.unflatten(-1, (-1, cos.shape[-1])).transpose(1, 2) for x in parts)
+    return q * cos + rotate_half(q) * sin, k * cos + rotate_half(k) * sin, v
 
 
-def in_numpy(kernel):
-    def to_torch(array):
-        return torch.from_numpy(array.astype(np.float32)).to(getattr(torch, array.dtype.name))
-
-    def run(*args, **kwargs):
-        results = kernel.reference(*args, **kwargs)
-        return tuple(map(to_torch, results)) if isinstance(results, tuple) else to_torch(results)
-
-    return run
+def run(epilogue, x, weights, *args, **kwargs):
+    """The product of `x` with the weights of some linear layers, side by side."""
+    b = evt.concatenated([weight.T for weight in weights])
+    if x.is_cuda:
+        return epilogue(x, b, *args, **kwargs)
+    results = epilogue.reference(x, b, *args, **kwargs)
+    return tuple(map(to_torch, results)) if isinstance(results, tuple) else to_torch(results)
 
 
-def with_norm(weight, norm_weight):
-    """The matrix that also multiplies by the weight of the norm before it."""
-    return (weight.float() * norm_weight.float()).bfloat16()
+def to_torch(array):
+    return torch.from_numpy(array.astype(np.float32)).to(getattr(torch, array.dtype.name))
 
 
-def halves_to_pairs(weight, head_width):
-    """Hugging Face turns feature i of a head with feature i + width / 2. evt turns neighbours.
+def start_stream(h, norm_weight, eps):
+    """The residual `h`, its rows' `1 / rms`, and `h` times the next norm's weight.
 
-    Q and K are reordered alike, so their dot products stay the same.
+    A row's scale passes through a product, so the next kernel completes the norm.
     """
-    first, second = weight.unflatten(0, (-1, head_width)).chunk(2, dim=1)
-    return evt.interleave(first, second, dim=1).flatten(0, 1)
-
-
-def rope_table(cos, sin):
-    """From Hugging Face's (1, length, width) tensors, in which each angle appears twice."""
-    return evt.interleave(cos[0].chunk(2, -1)[0], sin[0].chunk(2, -1)[0], dim=-1)
-
-
-def inverse_rms(h, eps):
-    return torch.rsqrt(h.float().square().mean(-1, keepdim=True) + eps)
+    return h, torch.rsqrt(h.float().square().mean(-1, keepdim=True) + eps), h * norm_weight
 
 
 class Layer:
-    """A decoder layer. No norm is stored: `h` travels with its rows' `1 / rms`, called `norm`."""
+    def __init__(self, state, next_norm_weight, eps):
+        self.qkv = [state[f"self_attn.{name}_proj.weight"] for name in "qkv"]
+        self.gate_up = [state[f"mlp.{name}_proj.weight"] for name in ("gate", "up")]
+        self.o, self.down = [state["self_attn.o_proj.weight"]], [state["mlp.down_proj.weight"]]
+        self.norm_weights = state["post_attention_layernorm.weight"], next_norm_weight
+        self.eps = eps
 
-    def __init__(self, state, head_width, eps, kernels):
-        q, k, v, o = (state[f"self_attn.{name}_proj.weight"] for name in "qkvo")
-        gate, up, down = (state[f"mlp.{name}_proj.weight"] for name in ("gate", "up", "down"))
-        qkv = torch.cat([halves_to_pairs(q, head_width), halves_to_pairs(k, head_width), v])
-        gate_up = evt.interleave(gate, up)
-        self.qkv = with_norm(qkv, state["input_layernorm.weight"]).T
-        self.gate_up = with_norm(gate_up, state["post_attention_layernorm.weight"]).T
-        self.o, self.down = o.bfloat16().T, down.bfloat16().T
-        self.heads = [len(weight) // head_width for weight in (q, k, v)]
-        self.eps, self.kernels = eps, kernels
-
-    def __call__(self, h, norm, table, cache=None):
-        """`cache` holds the keys and values so far. With one, `h` is a single new token."""
-        qkv = self.kernels["qkv"](h, self.qkv, table, sum(self.heads[:2]), row_scale=norm)
-        q, k, v = qkv.split(self.heads, dim=1)
+    def __call__(self, stream, cos, sin, cache=None):
+        """`cache` holds the keys and values so far. With one, there is a single new token."""
+        (h, norm, x), widths = stream, tuple(map(len, self.qkv))
+        q, k, v = run(attention_inputs, x, self.qkv, norm, cos, sin, widths)
         if cache is not None:
             k, v = torch.cat([cache[0], k], dim=2), torch.cat([cache[1], v], dim=2)
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=cache is None, enable_gqa=True)
         mixed = mixed.transpose(1, 2).flatten(2).contiguous()
-        h, norm = self.kernels["residual"](mixed, self.o, h, eps=self.eps)
-        hidden = self.kernels["swiglu"](h, self.gate_up, norm)
-        h, norm = self.kernels["residual"](hidden, self.down, h, eps=self.eps)
-        return h, norm, (k, v)
+        h, norm, x = run(recipes.residual_rms, mixed, self.o, h, self.norm_weights[0], self.eps)
+        hidden = run(recipes.swiglu, x, self.gate_up, norm, halves=True)
+        stream = run(recipes.residual_rms, hidden, self.down, h, self.norm_weights[1], self.eps)
+        return stream, (k, v)
 
 
 class FusedLlama:
@@ -111,25 +80,23 @@ class FusedLlama:
         is_llama = config.model_type == "llama" and config.hidden_act == "silu"
         if not is_llama or config.attention_bias or config.mlp_bias:
             raise SystemExit("this example takes Llama models with SwiGLU and without biases")
-        self.eps, self.kernels = config.rms_norm_eps, load_kernels(config.head_dim, stock.device)
-        self.embedding, self.rotary = body.embed_tokens.weight.bfloat16(), body.rotary_emb
-        self.layers = [
-            Layer(layer.state_dict(), config.head_dim, self.eps, self.kernels)
-            for layer in body.layers
-        ]
-        self.head = with_norm(stock.lm_head.weight, body.norm.weight).T
+        self.eps, self.head = config.rms_norm_eps, [stock.lm_head.weight]
+        self.embedding, self.rotary = body.embed_tokens.weight, body.rotary_emb
+        self.first_norm, *norms = (x.input_layernorm.weight for x in body.layers)
+        pairs = zip(body.layers, (*norms, body.norm.weight), strict=True)
+        self.layers = [Layer(layer.state_dict(), norm, self.eps) for layer, norm in pairs]
 
     def __call__(self, tokens, caches=None):
         """The logits, and the caches with which to go on by one token."""
-        h = self.embedding[tokens]
-        norm = inverse_rms(h, self.eps)
+        stream = start_stream(self.embedding[tokens], self.first_norm, self.eps)
         start = caches[0][0].shape[2] if caches else 0
         positions = start + torch.arange(tokens.shape[1], device=tokens.device)
-        table = rope_table(*self.rotary(norm, positions[None]))  # `norm` only gives its type, f32.
+        (cos,), (sin,) = self.rotary(stream[1], positions[None])  # In the type of that, f32.
         caches = list(caches or [None] * len(self.layers))
         for index, layer in enumerate(self.layers):
-            h, norm, caches[index] = layer(h, norm, table, caches[index])
-        return self.kernels["head"](h, self.head, alpha=norm), caches
+            stream, caches[index] = layer(stream, cos, sin, caches[index])
+        _, norm, x = stream
+        return run(recipes.linear, x, self.head, alpha=norm), caches
 
     def generate(self, tokens, count, stop):
         latest, caches = tokens, None

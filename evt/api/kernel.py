@@ -59,7 +59,7 @@ class Kernel(Front):
         return bundle.files[bundle.header]
 
     def explain(self) -> str:
-        """The graph, the visitor tree, the tile and the shared memory."""
+        """What is slow and why, the graph, the visitor tree, the tile and the shared memory."""
         return explain(self._compiled.plan)
 
     def save(self, directory: str | os.PathLike[str], *, types_only: bool = False) -> Path:

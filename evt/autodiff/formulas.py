@@ -1,6 +1,6 @@
 """For `transpose`: applies the gradient rules of ops and reductions to element-form nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,18 @@ from evt.ir import Node
 from evt.ir.dtypes import f32
 from evt.ir.errors import TraceError
 from evt.ir.ops import OPS, Op
-from evt.ir.reducers import AMAX, AMIN, LOGSUMEXP, PROD, SHIFTED_LOGSUMEXP, SUM, Reducer
+from evt.ir.reducers import (
+    AMAX,
+    AMIN,
+    ENTROPY,
+    LOGSUMEXP,
+    NOWHERE,
+    PROD,
+    SHIFTED_LOGSUMEXP,
+    SPREAD,
+    SUM,
+    Reducer,
+)
 from evt.passes.arithmetic import Formula, as_node, formula
 from evt.passes.propagate import cast
 
@@ -29,7 +40,7 @@ def through_op(op: Op, cotangent: Node, node: Node) -> list[Node | None]:
 
 
 def through_reduction(
-    reducer: Reducer, cotangent: Node, result: Node, operand: Node, reduce: Reduce
+    reducer: Reducer, cotangent: Node, result: Node, operands: Sequence[Node], reduce: Reduce
 ) -> Node:
     """The cotangent of each element that was reduced."""
     if reducer is SUM:
@@ -38,11 +49,17 @@ def through_reduction(
     def over(reducer: Reducer, formula: Any) -> Formula:
         return Formula(reduce(reducer, cast(as_node(formula), f32)))
 
-    f, (g, y, x) = _OPS, map(Formula, (cotangent, result, operand))
+    f, (g, y, x) = _OPS, map(Formula, (cotangent, result, operands[0]))
     if reducer is LOGSUMEXP:
         return as_node(g * f.exp(x - y))
     if reducer is SHIFTED_LOGSUMEXP:
         return as_node(g * f.exp(x - over(AMAX, x) - y))
+    if reducer is ENTROPY:
+        log_p = x - over(LOGSUMEXP, x)
+        return as_node(f.where(f.exp(log_p) == 0, 0.0, -g * f.exp(log_p) * (log_p + y)))
+    if reducer is SPREAD:
+        mean = over(SUM, x) / over(SUM, Formula(operands[1]) != NOWHERE)
+        return as_node(2 * g * (x - mean))
     if reducer is PROD:
         # The product of the other elements, which a division cannot give for one that is zero.
         factor = f.where(x == 0, 1.0, x)

@@ -170,8 +170,9 @@ class Transposer:
                 )
             case nodes.ReduceGroup(reducer, width) as group:
                 value, live, _ = self._widened(cotangent, width)
-                over, (operand,) = partial(_reduced, group), node.operands
-                return [Cotangent(through_reduction(reducer, value, node, operand, over), live)]
+                over = partial(_reduced, group)
+                onward = through_reduction(reducer, value, node, node.operands, over)
+                return [Cotangent(onward, live), *(None for _ in node.operands[1:])]
         raise AssertionError(f"{node.action} has no gradient rule")
 
     def _widened(self, cotangent: Cotangent, width: int) -> Cotangent:
@@ -205,14 +206,15 @@ class Transposer:
                 parts.append(part)
         total = reduce(self._add, parts)
 
-        value, (operand,) = total.value, node.operands
+        value, (operand, *positions) = total.value, node.operands
         if action.axes:
             compared = operand
             if action.reducer in (AMAX, AMIN) and action.domain is not None:
                 # Kept in memory, so that each phase compares the very same bits.
                 compared = _reduced(replace(action, axes=""), AMAX, operand)
             find = self._forward_reduction if action.reducer is SHIFTED_LOGSUMEXP else _reduced
-            value = through_reduction(action.reducer, value, node, compared, partial(find, action))
+            operands = compared, *positions
+            value = through_reduction(action.reducer, value, node, operands, partial(find, action))
         self._send(operand, action.domain, total._replace(value=value))
 
     def _forward_reduction(self, like: nodes.ReduceAxes, reducer: Reducer, value: Node) -> Node:

@@ -41,7 +41,7 @@ def prebuild(function: Function, inputs: Inputs, out: Any, m: Any) -> dict[Compi
                     choices[lowered.compile(config)] = {(): None}
             else:
                 equals = reuse.Equals(lowered, lowered.chooser.equals(sizes))
-                wishes[equals, tuple(lowered.chooser.rank(sizes)[: spills.MAX_TRIED])] = None
+                wishes[equals, spills.shortlist(lowered.chooser.rank(sizes))] = None
         covering = reuse.cover([equals for equals, _ in wishes], device)
     for equals, ranked in wishes:
         first = covering[equals]

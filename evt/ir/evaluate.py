@@ -13,7 +13,7 @@ from evt.ir.graph import Form, Graph, count_uses, walk
 from evt.ir.nodes import Node
 from evt.ir.ops import Typing
 from evt.ir.pairing import Pairing
-from evt.ir.reducers import AMAX, ARGMAX, Reducer, argmax
+from evt.ir.reducers import AMAX, Reducer
 from evt.ir.spec import Parameter
 from evt.ir.views import View
 
@@ -68,8 +68,8 @@ def _promote(values: Array, dtype: DType) -> Array:
 
 def _reduce(node: Node, reducer: Reducer, operands: list[Array], axes: tuple[int, ...]) -> Array:
     values = _promote(operands[0], reducer.operand_type(node.operands[0].dtype))
-    if reducer is ARGMAX and len(operands) == 2:
-        return convert(argmax(values, operands[1], axes), node.dtype)
+    if reducer.with_positions and len(operands) == 2:
+        return convert(reducer.with_positions(values, operands[1], axes), node.dtype)
     return convert(reducer.numpy(values, axes), node.dtype)
 
 

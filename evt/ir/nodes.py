@@ -235,7 +235,7 @@ class Interleave(Action):
 
 @dataclass(frozen=True)
 class ReduceGroup(Action):
-    """For all of `width` neighbouring columns, their reduction. An argmax takes positions too."""
+    """For all of `width` neighbouring columns, their reduction. Some take positions too."""
 
     reducer: Reducer
     width: int
@@ -243,7 +243,7 @@ class ReduceGroup(Action):
 
 @dataclass(frozen=True)
 class ReduceAxes(Action):
-    """A reduction over whole axes of its operand's domain. An argmax takes positions too."""
+    """A reduction over whole axes of its operand's domain. Some take positions too."""
 
     reducer: Reducer
     axes: str

@@ -164,6 +164,18 @@ def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
+def _scramble(x: Array) -> Any:
+    """The last step of MurmurHash3 on 32 bits, and of SplitMix64 on 64."""
+    steps = {
+        4: ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)),
+        8: ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)),
+    }
+    bits = x.view(f"u{x.itemsize}")
+    for shift, factor in steps[x.itemsize]:
+        bits = (bits ^ bits >> bits.dtype.type(shift)) * bits.dtype.type(factor)
+    return bits.view(x.dtype)
+
+
 def _flat(f: Any, g: Any, y: Any, *xs: Any) -> tuple[None, ...]:
     return (None,) * len(xs)
 
@@ -225,6 +237,7 @@ _ROWS = (
               traces="left_shift bitwise_left_shift __lshift__"),
     _function("right_shift", 2, Typing.INTEGER, np.right_shift,
               traces="right_shift bitwise_right_shift __rshift__"),
+    _function("scramble", 1, Typing.INTEGER, _scramble, cost=8, traces=""),
     _function("to_bits", 1, Typing.TO_BITS, lambda x: x.view(np.int32), cost=0, traces=""),
     _function("from_bits", 1, Typing.FROM_BITS, lambda x: x.view(np.float32), cost=0, traces=""),
     _function("floordiv", 2, _NUMBER, np.floor_divide, _flat, cost=4, error=_FEW_ULPS,

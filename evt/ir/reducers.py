@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,12 @@ class Reducer:
     cpp: str
     # The value that changes nothing: a number, or -inf and inf for the type's own extremes.
     identity: float
+    # Where it has such a value in name only, or needs to know where each element lies: its meaning
+    # given those positions. The element form has them as a second operand.
+    with_positions: Callable[[Array, Array, Axes], Any] | None = None
 
     def operand_type(self, dtype: DType) -> DType:
-        if self in (LOGSUMEXP, SHIFTED_LOGSUMEXP):
+        if self in (LOGSUMEXP, SHIFTED_LOGSUMEXP, ENTROPY, SPREAD):
             return f32
         return i32 if dtype is boolean else dtype.wide
 
@@ -59,11 +63,11 @@ def _shifted_logsumexp(values: Array, axes: Axes) -> Any:
     return _logsumexp(values - AMAX.numpy(values, axes), axes)
 
 
-# The position of an element that takes no part in an argmax.
+# The position of an element that takes no part in a reduction.
 NOWHERE = 2**31 - 1
 
 
-def argmax(values: Array, positions: Array, axes: Axes) -> Any:
+def _argmax_at(values: Array, positions: Array, axes: Axes) -> Any:
     """The lowest position among the largest values. NaN is the largest; nothing at all gives 0."""
     peak = AMAX.numpy(values, axes)
     at_peak = np.where((values == peak) | (values != values), positions, NOWHERE)
@@ -72,7 +76,19 @@ def argmax(values: Array, positions: Array, axes: Axes) -> Any:
 
 def _argmax(values: Array, axes: Axes) -> Any:
     shape = [size if axis in axes else 1 for axis, size in enumerate(values.shape)]
-    return argmax(values, np.arange(np.prod(shape, dtype=int)).reshape(shape), axes)
+    return _argmax_at(values, np.arange(np.prod(shape, dtype=int)).reshape(shape), axes)
+
+
+def _entropy(values: Array, axes: Axes) -> Any:
+    logs = values - AMAX.numpy(values, axes) - _shifted_logsumexp(values, axes)
+    total = np.sum(np.where(logs == -np.inf, 0, np.exp(logs) * logs), axes, keepdims=True)
+    return np.where(AMAX.numpy(values, axes) == -np.inf, np.nan, -total)
+
+
+def _spread_at(values: Array, positions: Array | int, axes: Axes) -> Any:
+    counts = np.broadcast_to(positions != NOWHERE, values.shape)
+    total = partial(np.sum, axis=axes, keepdims=True, where=counts)
+    return total((values - total(values) / total(counts)) ** 2)
 
 
 SUM = Reducer("sum", lambda x, axes: np.sum(x, axes, keepdims=True), "evt::Sum", 0)
@@ -83,6 +99,11 @@ LOGSUMEXP = Reducer("logsumexp", _logsumexp, "evt::LogSumExp", -np.inf)
 # Of `x - amax(x)`, where the largest element counts as a constant. The sum of the two is the
 # log-sum-exp, but in that sum a huge element leaves no digits for this part.
 SHIFTED_LOGSUMEXP = Reducer("log_sum", _shifted_logsumexp, "evt::ShiftedLogSumExp", -np.inf)
-ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf)
+ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf, _argmax_at)
+# That of the softmax of the elements.
+ENTROPY = Reducer("entropy", _entropy, "evt::Entropy", -np.inf)
+# The sum of the squared distances from the mean.
+SPREAD = Reducer("spread", lambda x, axes: _spread_at(x, 0, axes), "evt::Spread", 0, _spread_at)
 
-REDUCERS = {x.name: x for x in (SUM, PROD, AMAX, AMIN, LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX)}
+_ALL = SUM, PROD, AMAX, AMIN, LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX, ENTROPY, SPREAD
+REDUCERS = {reducer.name: reducer for reducer in _ALL}

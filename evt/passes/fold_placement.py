@@ -14,7 +14,7 @@ from evt.ir.dtypes import i32, i64
 from evt.ir.errors import FusionError
 from evt.ir.index import Index
 from evt.ir.ops import DETACH
-from evt.ir.reducers import AMAX, AMIN, ARGMAX, NOWHERE, SHIFTED_LOGSUMEXP
+from evt.ir.reducers import AMAX, AMIN, ARGMAX, ENTROPY, NOWHERE, SHIFTED_LOGSUMEXP, SPREAD
 from evt.ir.tiling import column_in_run, in_runs, varies_in_runs
 from evt.ir.views import Bound, View
 from evt.passes.arithmetic import apply, constant, select
@@ -151,6 +151,8 @@ class Placer:
         view, shape = piece.view, node.operands[0].shape
         extents = tuple(shape[axis] for axis in action.axes)
         if volume(extents) == ONE:
+            if action.reducer in (ENTROPY, SPREAD):  # Zero, or NaN.
+                return replace(piece, value=apply("sub", piece.value, piece.value))
             if action.reducer is SHIFTED_LOGSUMEXP:
                 peak = element(node, nodes.Pointwise(DETACH), piece.value)
                 return replace(piece, value=apply("sub", piece.value, peak))
@@ -199,8 +201,9 @@ class Placer:
     ) -> list[Node]:
         dtype = piece.value.dtype
         operands = [(piece.value, constant(action.reducer.identity_of(dtype), dtype))]
-        if action.reducer is ARGMAX:
+        if action.reducer.with_positions:
             (flat,) = reduced.then(View.reshape(extents, (volume(extents),))).coordinates
+            flat = flat if action.reducer is ARGMAX else Index()  # Others ask only if it has one.
             operands.append((cast(self.elements.value(flat), i32), constant(NOWHERE, i32)))
         inside = self.elements.inside(reduced.bounds)
         return [select(inside, x, other) if reduced.bounds else x for x, other in operands]

@@ -12,13 +12,15 @@ from evt.recipes.dense import (
 )
 from evt.recipes.gated import moe_swiglu, moe_swiglu_backward, swiglu, swiglu_backward
 from evt.recipes.loss import cross_entropy
-from evt.recipes.norm import residual_rms, rms_backward
+from evt.recipes.norm import layer_norm_linear, residual_moments, residual_rms, rms_backward
 from evt.recipes.quantized import block_fp8, scaled_mm, scaled_mm_fp8, scaled_mm_zero_point
+from evt.recipes.serving import qkv_to_cache, sample
 
 __all__ = [
     "block_fp8",
     "cross_entropy",
     "gelu_backward",
+    "layer_norm_linear",
     "linear",
     "linear_gelu",
     "linear_gelu_aux",
@@ -28,10 +30,13 @@ __all__ = [
     "moe_swiglu_backward",
     "qk_norm",
     "qkv_rope",
+    "qkv_to_cache",
     "relu_backward",
+    "residual_moments",
     "residual_rms",
     "rms_backward",
     "rope",
+    "sample",
     "scaled_mm",
     "scaled_mm_fp8",
     "scaled_mm_zero_point",

@@ -1,6 +1,7 @@
-"""SwiGLU, for one matrix or for experts. Even columns are the gate and odd ones its operand.
+"""SwiGLU, for one matrix or for experts.
 
-`evt.interleave(gate_weight, up_weight)` puts a checkpoint's weights in that order.
+With `halves`, the first half of the columns is the gate, as checkpoints have it. That needs SM90.
+Otherwise even columns are the gate: `evt.interleave(gate_weight, up_weight)` gives that order.
 """
 
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import evt
 
 
-def gated(pre: Any, clamped: bool) -> Any:
-    gate, up = pre[..., 0::2], pre[..., 1::2]
+def gated(pre: Any, clamped: bool, halves: bool = False) -> Any:
+    gate, up = pre.chunk(2, -1) if halves else (pre[..., 0::2], pre[..., 1::2])
     if not clamped:
         return evt.silu(gate) * up
     gate = evt.minimum(gate, 7.0)
@@ -31,6 +32,7 @@ def swiglu(
     bias: Any = None,
     keep_pre: evt.Constexpr[bool] = False,
     clamped: evt.Constexpr[bool] = False,
+    halves: evt.Constexpr[bool] = False,
 ) -> Any:
     """`silu(gate) * up`, half as wide as the product. `clamped` gives gpt-oss's form.
 
@@ -39,7 +41,7 @@ def swiglu(
     pre = acc if row_scale is None else acc * row_scale
     if bias is not None:
         pre = pre + bias
-    hidden = gated(pre, clamped)
+    hidden = gated(pre, clamped, halves)
     return (hidden, pre) if keep_pre else hidden
 
 
@@ -62,6 +64,7 @@ def moe_swiglu(
     expert_scale: Any = None,
     keep_pre: evt.Constexpr[bool] = False,
     clamped: evt.Constexpr[bool] = False,
+    halves: evt.Constexpr[bool] = False,
 ) -> Any:
     """`swiglu` where `b` is `evt.grouped(weights, offsets)`.
 
@@ -73,7 +76,7 @@ def moe_swiglu(
         pre = pre * expert_scale[expert]
     if bias is not None:
         pre = pre + bias[expert]
-    hidden = gated(pre, clamped)
+    hidden = gated(pre, clamped, halves)
     return (hidden, pre) if keep_pre else hidden
 
 

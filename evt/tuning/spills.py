@@ -1,5 +1,6 @@
 """Reports a kernel that spills registers, and replaces it where the tile is evt's to choose."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from weakref import WeakSet
@@ -21,9 +22,21 @@ def replace_if_spilling(kernel: Compiled, sizes: Mapping[str, int], device: int)
     return least_spilling(kernel, next_choices(kernel.lowered.chooser.rank(sizes), kernel), device)
 
 
+def shortlist(ranked: Sequence[Config]) -> tuple[Config, ...]:
+    """The best few. Tiles of one size tend to spill alike, so one is at most half the first."""
+    half = _area(ranked[0]) // 2
+    best, others = ranked[: MAX_TRIED - 1], ranked[MAX_TRIED - 1 :]
+    smaller = [] if any(_area(x) <= half for x in best) else [x for x in others if _area(x) <= half]
+    return *best, *(smaller or others)[:1]
+
+
 def next_choices(ranked: Sequence[Config], kernel: Compiled) -> tuple[Config, ...]:
     """Those that may take its place."""
-    return tuple(x for x in ranked[:MAX_TRIED] if x != kernel.plan.config)[: MAX_TRIED - 1]
+    return tuple(x for x in shortlist(ranked) if x != kernel.plan.config)[1 - MAX_TRIED :]
+
+
+def _area(config: Config) -> int:
+    return math.prod((config.tile or ())[:2])
 
 
 def least_spilling(first: Compiled, others: Sequence[Config], device: int | None) -> Compiled:

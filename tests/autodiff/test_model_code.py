@@ -86,6 +86,19 @@ OF_A_TILE = [
     ),
     lambda x, y: (x.norm(dim=-1), (x * y).norm(3), (x * 0).norm(dim=1)),
     lambda x, y: (F.normalize(heads(x + y), dim=-1), heads(x + y).std(-1), heads(x).var(-1)),
+    lambda x, y: (
+        (x + y).var(-1),
+        x.std((0, 1)),
+        (x * y).var(),
+        x[..., 3:].var(-1, unbiased=False),
+    ),
+    lambda x, y: (x[..., 0::2] * y[..., 1::2]).std(-1),
+    lambda x, y: -((x / 0.7).softmax(-1) * (x / 0.7).log_softmax(-1)).sum(-1),
+    lambda x, y: (
+        (-(logs := F.log_softmax(x + y, 1, dtype=torch.float32)).exp() * logs).sum(1).mean()
+    ),
+    lambda x, y: ((p := heads(x).softmax(-1)).log() * p).sum(-1),
+    lambda x, y: x.logsumexp(-1) - (x.float().softmax(-1) * x).sum(-1),
     lambda x, y: F.layer_norm(heads(x + y), (8,)),
     lambda x, y: (x.tril(1) + y.triu(), x.narrow(-1, 8, 16)),
     lambda x, y: (torch.cat([x[..., :8] * 2, x[..., 8:].tanh()], -1), torch.cat([y, x], 1)),
@@ -113,3 +126,30 @@ def test_a_tile_and_its_reduction_are_not_joined():
     fused = evt.epilogue(lambda acc: torch.cat([acc, acc.sum(-1, True)], -1))
     with pytest.raises(evt.Error, match="cannot be joined"):
         fused.lower(evt.spec("bf16[m,k]"), evt.spec("bf16[k,n]"))
+
+
+def test_only_a_softmax_times_its_own_logarithm_is_an_entropy():
+    fused = evt.epilogue(lambda acc, y: (acc.softmax(-1) * (acc + y).log_softmax(-1)).sum(-1))
+    with pytest.raises(evt.Error, match="cannot feed back"):
+        fused.lower(*map(evt.spec, ("bf16[m,k]", "bf16[k,n]", "f32[n]")))
+
+
+def test_a_masked_logit_adds_no_entropy():
+    def function(acc, mask):
+        logits = acc + mask
+        return -(logits.softmax(-1) * logits.log_softmax(-1)).sum(-1)
+
+    mask, b = torch.tensor([0.0, -torch.inf] * 16), quarters(K, N)
+    entropy = evt.epilogue(function, tf32=True)(torch.zeros(M, K), b, mask)
+    torch.testing.assert_close(entropy, torch.full((M,), 16.0).log())
+    assert torch.autograd.grad(entropy.sum(), b)[0].isfinite().all()
+
+
+def test_the_backward_pass_draws_dropouts_mask_again():
+    def dropout(acc, seed):
+        return evt.where(evt.random(acc, seed) < 0.25, 0, acc / 0.75)
+
+    fused, a = evt.epilogue(dropout, tf32=True), torch.ones(L, M, K, requires_grad=True)
+    result = fused(a, torch.eye(K), 11)
+    assert 0 < (result == 0).sum() < result.numel() / 2
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), a)[0], result)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import evt
-from tests.cases.case import Case, sizes
+from tests.cases.case import RAGGED, Case, sizes
 
 
 def masked_softmax(acc, mask):
@@ -57,7 +57,18 @@ def _extremes(rng, shape, sizes):
     return values
 
 
+def statistics(acc, offset):
+    x, logs = acc + offset, acc.log_softmax(-1)
+    return x.var(-1), x[:, 3:-2].std(0, correction=0), -(logs.exp() * logs).sum(-1)
+
+
+def dropout(acc, seed):
+    return evt.where(evt.random(acc, seed) < 0.25, 0, acc / 0.75), evt.random(acc, 2**40)
+
+
 CASES = [
+    Case("statistics", statistics, {"offset": 100.0}, sizes=RAGGED[1:], tolerance=1e-4),
+    Case("dropout", dropout, {"seed": "i64[]"}),
     Case(
         "masked_softmax",
         masked_softmax,

@@ -166,6 +166,55 @@ def _rope(x, table):
     return torch.view_as_real(heads * turns).flatten(-3).to(x.dtype)
 
 
+def _turn_as_vllm(heads, turns, halves):
+    width = turns.shape[-1]
+    cos, sin = turns[:, None].to(heads.dtype).chunk(2, -1)
+    part = heads[..., :width]
+    x, y = part.chunk(2, -1) if halves else (part[..., 0::2], part[..., 1::2])
+    both = x * cos - y * sin, y * cos + x * sin
+    turned = torch.cat(both, -1) if halves else torch.stack(both, -1).flatten(-2)
+    return torch.cat([turned, heads[..., width:]], -1)
+
+
+def _qkv_to_cache(t):
+    count, kv_heads, width = t.cache.shape
+    heads = (t.acc + t.bias).unflatten(-1, (-1, width))
+    q, k, v = heads.split([heads.shape[1] - 2 * kv_heads, kv_heads, kv_heads], 1)
+    if hasattr(t, "q_norm"):
+        q, k = F.rms_norm(q, (width,), t.q_norm, 1e-6), F.rms_norm(k, (width,), t.k_norm, 1e-6)
+    q, k = (_turn_as_vllm(x, t.table[t.positions], t.halves) for x in (q, k))
+    caches, is_kept = torch.zeros(2, count, kv_heads, width, dtype=q.dtype), t.slots >= 0
+    caches[:, t.slots[is_kept]] = torch.stack([k, v])[:, is_kept]
+    return q, *caches
+
+
+def _slots(rng, shape, sizes):
+    slots = rng.permutation(sizes["slots"])[: shape[0]]
+    slots[2::5] = -1
+    return slots
+
+
+def _cached(name, table_width, halves, **norms):
+    tensors = {"cache": "bf16[slots,2,128]", "slots": "i64[m]", "positions": "i64[m]"}
+    return _recipe(
+        recipes.qkv_to_cache,
+        _qkv_to_cache,
+        tensors | {"table": f"bf16[p,{table_width}]", "bias": "bf16[n]"} | norms,
+        name,
+        constants={"halves": halves},
+        b="bf16[1024,k].T",
+        sizes=sizes((1, 1024, 64), (129, 1024, 80), (1000, 1024, 336), p=300, slots=1100),
+        scatters=(1, 2),
+        data=_DATA | {"slots": _slots},
+    )
+
+
+def _residual_moments(t):
+    h = t.acc + t.bias + t.residual
+    variance, mean = torch.var_mean(h.float(), -1, correction=0, keepdim=True)
+    return h, mean, torch.rsqrt(variance + 1e-5)
+
+
 def _relu_backward(t):
     d_pre = t.acc * t.mask
     return d_pre, d_pre.sum(0)
@@ -367,10 +416,30 @@ CASES = [
     ),
     _recipe(recipes.qk_norm, _qk_norm, {"weight": "bf16[n]", "table": "f32[m,128]"}),
     _recipe(recipes.cross_entropy, _cross_entropy, _LOSS),
+    _cached("qkv_to_cache", 128, True, q_norm="bf16[128]", k_norm="bf16[128]"),
+    _recipe(recipes.residual_moments, _residual_moments, {"residual": "bf16[m,n]"} | _BIAS),
+    _recipe(
+        recipes.layer_norm_linear,
+        lambda t: ((t.acc - t.mean * t.column_sums) * t.inverse_std).to(t.dtype) + t.bias,
+        {"mean": _PER_ROW, "inverse_std": _PER_ROW, "column_sums": "f32[n]"} | _BIAS,
+    ),
+    # Quarters, so that no rounding decides between two logits. The draws have a test of their own.
+    _recipe(recipes.sample, lambda t: t.acc.argmax(-1), {"seed": 7, "temperature": 0.0}, data={}),
 ]
 
 # The options that those leave out.
 VARIANTS = [
+    _cached("cached_pairs", 128, False),
+    _cached("cached_leading_halves", 64, True),
+    _cached("cached_leading_pairs", 32, False),
+    _recipe(
+        recipes.swiglu,
+        lambda t: F.silu(t.acc.chunk(2, -1)[0]) * t.acc.chunk(2, -1)[1],
+        {},
+        "swiglu_of_halves",
+        constants={"halves": True},
+        tolerance=FAST,
+    ),
     _recipe(recipes.linear, lambda t: t.acc, {}, "bare", hair=HAIR),
     _recipe(recipes.linear, lambda t: t.acc * t.alpha, {"alpha": _PER_ROW}, "deferred_norm"),
     _recipe(

@@ -4,11 +4,9 @@ It downloads the model, unless `EVT_TEST_LAYER` names a safetensors file of `rec
 """
 
 import os
-from dataclasses import dataclass
 
 import pytest
 
-from tests.cases import on_targets
 from tests.recipes.examples import import_example
 
 torch = pytest.importorskip("torch")
@@ -17,7 +15,7 @@ llama = import_example("llama")
 pytestmark = pytest.mark.gpu
 
 # The layer in which a few activations of the first token grow a thousandfold.
-LAYER, HEAD_WIDTH, EPS = 11, 64, 1e-5
+LAYER, EPS = 11, 1e-5
 TEXT = (
     "A matrix product reads each operand many times, so it is limited by arithmetic. What follows "
     "it, such as a bias, a norm or an activation, reads each value once, and is limited by memory. "
@@ -47,30 +45,17 @@ def load_layer():
     return pytest.importorskip("safetensors.torch").load_file(path) if path else record_layer()
 
 
-@dataclass(frozen=True)
-class ExampleKernel:
-    """As a `case`, it is built beside all the other tests' kernels."""
-
-    name: str
-    targets = ("sm90",)
-
-    def kernel(self, target):
-        return llama.lower(HEAD_WIDTH, target)[self.name]
-
-
-@on_targets(map(ExampleKernel, ("qkv", "residual", "swiglu", "head")))
-def test_the_examples_kernels_build(case, target):
-    assert case.kernel(target).build().is_file()
-
-
 def test_a_layer_with_outliers_is_as_accurate_as_the_stock_one():
     record = {name: tensor.cuda() for name, tensor in load_layer().items()}
     h, exact = record["h"], record["exact"]
     assert exact.abs().max() > 1000 * exact.abs().median()
 
-    layer = llama.Layer(record, HEAD_WIDTH, EPS, llama.load_kernels(HEAD_WIDTH, h.device))
-    table = llama.rope_table(record["cos"], record["sin"])
-    fused, norm, _ = layer(h, llama.inverse_rms(h, EPS), table)
+    state = {name: x.bfloat16() for name, x in record.items() if name.endswith("weight")}
+    weight = state["input_layernorm.weight"]
+    stream = llama.start_stream(h, weight, EPS)
+    (fused, norm, _), _ = llama.Layer(state, weight, EPS)(
+        stream, record["cos"][0], record["sin"][0]
+    )
 
     # Token by token, or else the outliers would be all that counts.
     ours, stock = (
@@ -81,4 +66,5 @@ def test_a_layer_with_outliers_is_as_accurate_as_the_stock_one():
     assert ours.mean() <= stock.mean()
     assert ours.max() <= 2 * stock.max()  # Which rounding hits a single token is chance.
     # A row's rms is off by no larger a share than the row itself.
-    torch.testing.assert_close(norm, llama.inverse_rms(exact, EPS), rtol=stock.max().item(), atol=0)
+    _, exact_norm, _ = llama.start_stream(exact, weight, EPS)
+    torch.testing.assert_close(norm, exact_norm, rtol=stock.max().item(), atol=0)

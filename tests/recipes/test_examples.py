@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import evt
+from tests.api import host_device
 from tests.recipes.examples import EXAMPLES, import_example
 
 
@@ -31,7 +33,7 @@ def test_geglu_halves_the_width(run):
     assert run("geglu.py").endswith("shape (4, 128)\n")
 
 
-def test_llama_is_as_accurate_as_the_stock_model_with_and_without_its_cache():
+def test_llama_is_as_accurate_as_the_stock_model_with_and_without_its_cache(monkeypatch):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
@@ -48,11 +50,16 @@ def test_llama_is_as_accurate_as_the_stock_model_with_and_without_its_cache():
         for name, weight in stock.named_parameters():
             weight.copy_((weight.uniform_(0.5, 1.5) if "norm" in name else weight).bfloat16())
         exact = stock(tokens).logits
-        fused = import_example("llama").FusedLlama(stock)
+        # Whole calls, with the host for a device.
+        llama = import_example("llama")
+        host_device.install(monkeypatch)
+        monkeypatch.setattr(evt.Epilogue, "reference", evt.Epilogue.__call__)
+        monkeypatch.setattr(llama, "to_torch", torch.clone)
+        fused = llama.FusedLlama(stock.bfloat16())
         logits, caches = fused(tokens[:, :20])
         for position in range(20, 24):
             more, caches = fused(tokens[:, position, None], caches)
             logits = torch.cat([logits, more], dim=1)
-        unfused = stock.bfloat16()(tokens).logits
+        unfused = stock(tokens).logits
     for part in (slice(20), slice(20, 24)):
         assert (logits - exact)[:, part].norm() <= (unfused - exact)[:, part].norm()

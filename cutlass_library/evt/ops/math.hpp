@@ -32,6 +32,21 @@ template <class T> EVT_FUNCTION T sub(T x, T y) { return T(detail::bits(x) - det
 template <class T> EVT_FUNCTION T mul(T x, T y) { return T(detail::bits(x) * detail::bits(y)); }
 template <class T> EVT_FUNCTION T neg(T x) { return evt::sub(T(0), x); }
 
+// One to one, and each bit of the input flips each of the result half of the time. These are the last
+// steps of MurmurHash3 and of SplitMix64.
+EVT_FUNCTION int32_t scramble(int32_t x) {
+  uint32_t h = detail::bits(x);
+  h = (h ^ h >> 16) * 0x85ebca6bu;
+  h = (h ^ h >> 13) * 0xc2b2ae35u;
+  return int32_t(h ^ h >> 16);
+}
+EVT_FUNCTION int64_t scramble(int64_t x) {
+  uint64_t h = detail::bits(x);
+  h = (h ^ h >> 30) * 0xbf58476d1ce4e5b9u;
+  h = (h ^ h >> 27) * 0x94d049bb133111ebu;
+  return int64_t(h ^ h >> 31);
+}
+
 // Functions of any one type. Floats are specialisations and not overloads, so that operands of
 // two different types fail to compile instead of being rounded to float.
 

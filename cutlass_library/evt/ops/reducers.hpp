@@ -14,7 +14,7 @@
 
 namespace evt {
 
-// The position of an element that takes no part in an argmax.
+// The position of an element that takes no part.
 constexpr int32_t kNowhere = 0x7fffffff;
 
 namespace detail {
@@ -119,6 +119,82 @@ struct Peak {
   CUTLASS_DEVICE static float finish(LogSumExp<float>::State state) {
     return state.sum == 0 ? -kInf : state.sum < kInf ? state.peak : state.sum;
   }
+};
+
+// That of the softmax of the elements. One that is -inf adds nothing.
+template <class T>
+struct Entropy {
+  using Value = float;
+  // As in LogSumExp. `weighted` is the sum of d * exp(d), for each element's d = x - peak.
+  struct State {
+    float peak, sum, weighted;
+  };
+
+  CUTLASS_DEVICE static float neutral() { return -kInf; }
+
+  template <int kCount>
+  CUTLASS_DEVICE static State start(float const (&values)[kCount],
+                                    int32_t const (&positions)[kCount]) {
+    auto const [peak, sum] = LogSumExp<float>::start(values, positions);
+    float weighted = 0;
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      weighted = fmaf(fast::exp(values[i] - peak), fmaxf(values[i] - peak, kFarBelow), weighted);
+    }
+    return {peak, sum, weighted};
+  }
+
+  CUTLASS_DEVICE static State combine(State a, State b) {
+    State const high = a.peak > b.peak ? a : b, low = a.peak > b.peak ? b : a;
+    float const drop = fmaxf(low.peak - high.peak, kFarBelow), scale = fast::exp(drop);
+    return {high.peak, fmaf(low.sum, scale, high.sum),
+            fmaf(fmaf(drop, low.sum, low.weighted), scale, high.weighted)};
+  }
+
+  CUTLASS_DEVICE static float finish(State state) {
+    return logf(state.sum) - state.weighted / state.sum;
+  }
+
+ private:
+  static constexpr float kFarBelow = -200;  // Its exp is 0, and 0 times it is no NaN.
+};
+
+// The sum of the squared distances from the mean. Each part keeps its own mean, as in the method of
+// Chan, Golub and LeVeque, so a small spread around a large mean keeps its digits.
+template <class T>
+struct Spread {
+  using Value = float;
+  struct State {
+    float count, mean, squares;
+  };
+
+  CUTLASS_DEVICE static float neutral() { return 0; }
+
+  template <int kCount>
+  CUTLASS_DEVICE static State start(float const (&values)[kCount],
+                                    int32_t const (&positions)[kCount]) {
+    float count = 0, squares = 0;
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kCount; ++i) count += positions[i] != kNowhere;
+    float const mean = Sum<float>::start(values, positions) / fmaxf(count, 1);
+    CUTLASS_PRAGMA_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      float const distance = positions[i] != kNowhere ? values[i] - mean : 0;
+      squares = fmaf(distance, distance, squares);
+    }
+    return {count, mean, squares};
+  }
+
+  CUTLASS_DEVICE static State combine(State a, State b) {
+    // In an order that does not depend on which came first.
+    bool const is_first = a.count > b.count || (a.count == b.count && a.mean > b.mean);
+    State const most = is_first ? a : b, rest = is_first ? b : a;
+    float const count = a.count + b.count, gap = rest.mean - most.mean;
+    float const shift = gap * (rest.count / fmaxf(count, 1));
+    return {count, most.mean + shift, a.squares + b.squares + gap * (shift * most.count)};
+  }
+
+  CUTLASS_DEVICE static float finish(State state) { return state.squares; }
 };
 
 // The lowest position among the largest values. NaN is the largest.

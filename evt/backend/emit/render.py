@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from evt.backend import names, resources
 from evt.backend.plan.planner import Plan
+from evt.backend.plan.slow import slow_parts
 from evt.backend.visitors.implementations import Braces
 from evt.ir import nodes
 from evt.ir.printer import format_graph
@@ -44,7 +45,8 @@ def render_header(plan: Plan) -> str:
 
 
 def explain(plan: Plan) -> str:
-    return render_template("explain.txt.j2", plan=plan, graph=format_graph(plan.graph))
+    slow = slow_parts(plan.graph, plan.target, plan.interface)
+    return render_template("explain.txt.j2", plan=plan, graph=format_graph(plan.graph), slow=slow)
 
 
 def node_headers(plan: Plan) -> list[str]:

@@ -6,7 +6,7 @@ from evt.backend.visitors.tree import make_phases
 from evt.ir import Target, nodes
 from evt.ir.graph import Graph, walk
 from evt.ir.nodes import Access, Node
-from evt.ir.reducers import ARGMAX, LOGSUMEXP, SHIFTED_LOGSUMEXP
+from evt.ir.reducers import AMAX, AMIN, PROD, SUM
 
 
 def workload_of(graph: Graph, target: Target) -> Workload:
@@ -26,7 +26,7 @@ def _instructions(node: Node) -> int:
                 return 8
             return int(access not in (Access.SCALAR, Access.ROW, Access.COLUMN))
         case nodes.Partial(_, reduction):
-            return 7 if reduction.reducer in (LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX) else 3
+            return 3 if reduction.reducer in (SUM, PROD, AMAX, AMIN) else 7
         case nodes.ReduceGroup():
             return 1
     return 0

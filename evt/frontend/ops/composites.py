@@ -259,7 +259,10 @@ def embedding(indices: Value, weight: Value, *, max_norm: object, **training: An
 
 def dropout(x: Value, p: float = 0.5, training: bool = True) -> Value:
     if as_int(training, "training") and as_number(p) != 0:
-        raise TraceError("evt draws no random numbers; pass the dropout mask as an argument")
+        raise TraceError(
+            "evt cannot draw from PyTorch's generator; pass a seed, and write "
+            "`evt.where(evt.random(x, seed) < p, 0, x / (1 - p))`, or pass the dropout mask"
+        )
     return x
 
 

@@ -79,12 +79,10 @@ def normalize(x: Value, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12, out: Any =
 
 
 def _variance(x: Value, dim: Any, keepdim: bool, correction: Any) -> Value:
-    """Of the distances from the mean: the mean of `x * x` would lose a small spread's digits."""
     x = as_float(x)
-    mean = reductions.mean(x, dim, True)
     count = as_size(volume(x.node.shape[axis] for axis in reductions.axes_of(x, dim)))
     freedom = fn.maximum(as_value(count) - correction, 0)
-    return reductions.sum_(power(x - mean, 2), dim, keepdim) / freedom
+    return reductions.spread(x, dim, keepdim) / freedom
 
 
 def numpy_var(x: Value, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Value:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+from evt.frontend.ops.entropy import find_entropy
 from evt.frontend.ops.functions import where
 from evt.frontend.ops.indexing import iota
 from evt.frontend.ops.views import shape_of, with_shape
@@ -20,9 +21,11 @@ from evt.ir.reducers import (
     AMAX,
     AMIN,
     ARGMAX,
+    ENTROPY,
     LOGSUMEXP,
     PROD,
     SHIFTED_LOGSUMEXP,
+    SPREAD,
     SUM,
     Axes,
     Reducer,
@@ -84,6 +87,17 @@ def _total(reducer: Reducer, x: Value, axes: Axes) -> Value:
     if is_small:
         return stored_as_i32(_reduce(reducer, x, axes), i64)
     return _reduce(reducer, cast(x, i64), axes)
+
+
+def _sum(x: Value, axes: Axes) -> Value:
+    """That of a softmax times its logarithm, or times its logits, takes one pass too."""
+    if (found := find_entropy(x.node, axes)) is None:
+        return _total(SUM, x, axes)
+    logits, sign, is_of_logits = Value(found[0]), *found[1:]
+    total = -_reduce(ENTROPY, logits, axes)
+    if is_of_logits:
+        total += _reduce(LOGSUMEXP, logits, axes)
+    return where(apply_op(OPS["gt"], as_size(_count(x, axes)), 0), total * sign, 0.0)
 
 
 def _extreme(reducer: Reducer, x: Value, axes: Axes) -> Value:
@@ -164,7 +178,7 @@ def _plain(
     return _reduction(reducer.name, partial(rule, reducer), doc, partial(_reduce, reducer))
 
 
-sum_ = _plain(SUM, _total, "The sum over `dim`.")
+sum_ = _reduction("sum", _sum, "The sum over `dim`.", partial(_reduce, SUM))
 prod = _plain(PROD, _total, "The product over `dim`.")
 amax = _plain(AMAX, _extreme, "The largest element along `dim`.")
 amin = _plain(AMIN, _extreme, "The smallest element along `dim`.")
@@ -173,6 +187,7 @@ argmax = _reduction(
     "argmax", _argmax, "The first position of the largest element along `dim`, as i64."
 )
 argmin = _reduction("argmin", _argmin, "The first position of the smallest element along `dim`.")
+spread = _reduction("spread", partial(_reduce, SPREAD), "The squared distances from the mean.")
 mean = _reduction("mean", _mean, "The mean over `dim`.")
 any_ = _reduction("any", lambda x, axes: _reduce(AMAX, x != 0, axes) > 0, "Whether any is not 0.")
 all_ = _reduction("all", lambda x, axes: _reduce(AMIN, x != 0, axes) > 0, "Whether none is 0.")

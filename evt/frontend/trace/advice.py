@@ -17,6 +17,9 @@ _INSTEAD = {
             "only the first parameter can be a matrix product"
         ),
         "item tolist numpy cpu": "a traced value has no data; return it from the function",
+        "rand_like randn_like bernoulli multinomial exponential gumbel_softmax": (
+            "evt.random(x, seed) gives uniform numbers"
+        ),
         "arange": "evt.iota(x, dim) gives coordinates",
         "scatter index_put index_copy": "return evt.scatter(values, indices)",
         "index_add index_reduce scatter_add scatter_reduce bincount at": (
@@ -35,9 +38,8 @@ _INSTEAD = {
             "its shape would depend on data; keep the shape with evt.where"
         ),
         "group_norm instance_norm batch_norm var_mean std_mean": (
-            "write it with `.mean`, from `d = x - x.mean(dim, keepdim=True)` and the mean of "
-            "`d * d`. That fuses over a short group of columns; for longer axes, return the means "
-            "of `x` and `x * x`, and finish in the next kernel"
+            "write it with `.mean` and `.var`. They can feed back over a short group of columns; "
+            "for longer axes, return them, and finish in the next kernel"
         ),
         "reduce nansum nanmean count_nonzero": (
             "write it with a reduction such as `.sum` or `.amax`"

@@ -1,0 +1,66 @@
+"""Names what is slow in a kernel, and why, for `explain`."""
+
+from collections.abc import Iterator
+
+from evt.backend.interface import Interface
+from evt.backend.plan.batch_merge import mergeable_strides
+from evt.backend.sm90.runs import MAX_RUNS, runs_of
+from evt.ir import Graph, Target, nodes
+from evt.ir.product import LONGEST_RUN
+from evt.ir.spec import VECTOR_BYTES
+from evt.ir.tiling import box_of, vector_length
+from evt.ir.views import View
+
+
+def slow_parts(graph: Graph, target: Target, interface: Interface) -> list[str]:
+    return list(dict.fromkeys((*_main_loop(graph, target, interface), *_moves(graph, target))))
+
+
+def _main_loop(graph: Graph, target: Target, interface: Interface) -> Iterator[str]:
+    product, runs = graph.product, runs_of(graph.product)
+    if target.family == "sm80" and target.name not in ("sm80", "sm89"):
+        yield "The kernel is SM80's, since TMA cannot read a or b: the first line says why."
+    if runs and runs.length < LONGEST_RUN:
+        yield (
+            f"b comes in runs of {runs.length} columns, so a tile has at most "
+            f"{MAX_RUNS * runs.length}. Its parts and pairs lie no multiple of {LONGEST_RUN} apart."
+        )
+    is_shared = product.is_batched and len(product.b.shape) == 2
+    if is_shared and mergeable_strides(graph, interface) is None:
+        yield (
+            "Each batch entry has tiles of its own, since the function tells entries from rows. "
+            "For few rows each, call the epilogue itself, or lower it for a two-axis `a`."
+        )
+
+
+def _moves(graph: Graph, target: Target) -> Iterator[str]:
+    """Only those with an element for each row and each column count."""
+    for node in graph.nodes:
+        action = node.action
+        if node not in graph.gemm_nodes or not isinstance(action, nodes.Load | nodes.Store):
+            continue
+        view, spec = action.view, graph.spec_of(action)
+        varies = View(view.axes, view.coordinates).variables
+        has_lookups = not varies <= set("lmn")
+        is_tile = "n" in varies and ("m" in varies or has_lookups)
+        is_scale = isinstance(action, nodes.Store) and action.width > 2
+        if action.access is not nodes.Access.DIRECT or not is_tile or is_scale:
+            continue
+        if has_lookups:
+            cause = "a tensor of indices says where"
+        elif not spec.is_vector_aligned:
+            cause = f"it is not aligned to {VECTOR_BYTES} bytes, or may broadcast"
+        elif spec.dtype.size > 4:
+            cause = "its elements have 64 bits"
+        elif target.staged_row_bytes is None:
+            cause = "this kernel has a faster way only for plain, row-major matrices"
+        elif box_of(graph, action):
+            cause = "the other tiles leave it no room in shared memory"
+        else:
+            cause = "under its view, a piece of a tile is not one rectangle of it"
+        if isinstance(action, nodes.Load):
+            name, verb = graph.arguments[action.argument].name, "read"
+        else:
+            name, verb = graph.results[action.result].name, "written"
+        unit = "in short runs" if vector_length(view, spec) > 1 else "element by element"
+        yield f"`{name}` is {verb} {unit}, because {cause}."
