@@ -49,7 +49,7 @@ class Cotangent(NamedTuple):
 
 
 def kept_axes(product: Product, reduction: nodes.ReduceAxes) -> str:
-    return "".join(x for x in product.axes_of(reduction.domain) if x not in reduction.axes)
+    return reduction.kept(product.axes_of(reduction.domain))
 
 
 def varying_nodes(graph: Graph, wanted: Collection[int | None]) -> set[Node]:
@@ -205,6 +205,9 @@ class Transposer:
             else:
                 parts.append(part)
         total = reduce(self._add, parts)
+        if action.block:  # Only a block's first row has its cotangent.
+            over = partial(_reduced, replace(action, domain=kept))
+            total = self._summed(total, over, "m")
 
         value, (operand, *positions) = total.value, node.operands
         if action.axes:

@@ -276,6 +276,9 @@ class _ElementForm(_Evaluator):
 
     def _reduce_axes(self, node: Node, reduction: nodes.ReduceAxes, operands: list[Array]) -> Array:
         spread = [self._spread(operand, reduction.domain) for operand in operands]
+        if block := reduction.block:
+            blocks = [x.reshape(len(x), x.shape[1] // block, block, x.shape[2]) for x in spread]
+            return _reduce(node, reduction.reducer, blocks, (2,))[:, :, 0].repeat(block, 1)
         return _reduce(node, reduction.reducer, spread, tuple(map("lmn".index, reduction.axes)))
 
     def _locate(self, view: View, lookups: list[Array], mask: Any) -> tuple[tuple[Array, ...], Any]:

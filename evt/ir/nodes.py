@@ -248,6 +248,11 @@ class ReduceAxes(Action):
     reducer: Reducer
     axes: str
     domain: str | None  # As for `Store`.
+    # If not 0, it is over aligned blocks of this many rows, and each row gets its block's result.
+    block: int = 0
+
+    def kept(self, all_axes: str) -> str:
+        return all_axes if self.block else "".join(x for x in all_axes if x not in self.axes)
 
 
 # The phased form alone, in which these take the place of `ReduceAxes`.

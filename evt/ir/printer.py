@@ -24,7 +24,8 @@ def describe(graph: Graph, node: Node) -> str:
         case nodes.Store(index, view, _, _, access):
             return f"store{f'<{access}>' if access else ''} {graph.results[index].name}{view}"
         case nodes.Partial(slot, reduction):
-            return f"partial<{slot}, {reduction.reducer} over {reduction.axes or 'nothing'}>"
+            over = f"{reduction.block} rows" if reduction.block else reduction.axes or "nothing"
+            return f"partial<{slot}, {reduction.reducer} over {over}>"
     return str(action)
 
 

@@ -63,6 +63,18 @@ def varies_in_runs(runs: View, length: int) -> bool:
     return any(COLUMN in x.variables for x in runs.coordinates) or _cuts_runs(runs.bounds, length)
 
 
+def are_row_blocks(kept: View, reduced: View, rows: int) -> bool:
+    """Whether each aligned block of rows gives one element of `kept`, if m is whole blocks."""
+    row = _ROW_BLOCK * rows + Index.of(Var(ROW, Dim.of(rows)))
+    outer, inner = (x.substitute({"m": row}, {"m": Dim.of("m") * rows}) for x in (kept, reduced))
+    outer = View(kept.axes, outer.coordinates, tuple(bound.coarsest for bound in outer.bounds))
+    return inner.variables == {ROW} and ROW not in outer.variables
+
+
+def first_of_block(view: View, rows: int) -> Bound:
+    return Bound(Index.of(view.axes[1]) % rows, ONE)
+
+
 def steady_run(view: View, longest: int) -> int:
     """The longest aligned run, up to `longest` columns, that has a single source element."""
     length = min(longest, view.lookup_run)

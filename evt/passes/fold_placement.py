@@ -14,14 +14,28 @@ from evt.ir.dtypes import i32, i64
 from evt.ir.errors import FusionError
 from evt.ir.index import Index
 from evt.ir.ops import DETACH
-from evt.ir.reducers import AMAX, AMIN, ARGMAX, ENTROPY, NOWHERE, SHIFTED_LOGSUMEXP, SPREAD
-from evt.ir.tiling import column_in_run, in_runs, varies_in_runs
+from evt.ir.reducers import (
+    AMAX,
+    AMIN,
+    ARGMAX,
+    ENTROPY,
+    LOGSUMEXP,
+    NOWHERE,
+    PROD,
+    SHIFTED_LOGSUMEXP,
+    SPREAD,
+    SUM,
+)
+from evt.ir.tiling import are_row_blocks, column_in_run, first_of_block, in_runs, varies_in_runs
 from evt.ir.views import Bound, View
 from evt.passes.arithmetic import apply, constant, select
 from evt.passes.fold_loads import Elements, element
 from evt.passes.propagate import cast
 
 _WHOLE_PAIRS = "to take one column of each pair, the last pair has to be whole"
+_WHOLE_BLOCKS = "to reduce blocks of rows, each matrix has to be whole blocks"
+# These can reduce their own results.
+_BY_PARTS = SUM, PROD, AMAX, AMIN, LOGSUMEXP
 _SHORT_PADDING = (
     "the threads that hold a value also write its padding, so the padding must be the shorter; "
     "pad the result outside the epilogue"
@@ -178,8 +192,6 @@ class Placer:
                 operands = self._reduction_operands(piece, action, reduced, extents)
                 group = nodes.ReduceGroup(action.reducer, width)
                 return Piece(element(node, group, *operands, name=action.reducer.name), kept, width)
-            if not is_whole:
-                raise FusionError(self._why_no_groups(piece, reduced, extents), node.location)
 
         if self.product.grouped and "m" in reduced.variables:
             raise FusionError(
@@ -187,6 +199,8 @@ class Placer:
                 "return the per-row values, and reduce those",
                 node.location,
             )
+        if not is_whole:
+            return self._reduce_blocks(piece, node, action, reduced)
         axes = self.product.axes_of(piece.domain)
         over = "".join(axis for axis in axes if axis in reduced.variables)
         whole = nodes.ReduceAxes(action.reducer, over, piece.domain)
@@ -195,6 +209,31 @@ class Placer:
         kept = replace(kept, bounds=tuple(bound for bound in view.bounds if bound not in mask))
         left = "".join(axis for axis in axes if axis not in over)
         return Piece(value, kept, 1 if "n" in over else piece.width, left)
+
+    def _reduce_blocks(
+        self, piece: Piece, node: Node, action: nodes.Reduce, reduced: View
+    ) -> Piece:
+        """Over aligned blocks of rows. Where they have columns too, those go first."""
+        source, view = node.operands[0], piece.view
+        across = tuple(x for x in action.axes if "m" not in view.coordinates[x].variables)
+        down = tuple(x for x in action.axes if x not in across)
+        if down and volume(source.shape[x] for x in across) != ONE and action.reducer in _BY_PARTS:
+            shape = tuple(ONE if j in across else x for j, x in enumerate(source.shape))
+            first, second = replace(action, axes=across), replace(action, axes=down)
+            inner = replace(node, action=first, shape=shape)
+            piece = self.reduce(piece, inner, first, feeds_back=False)
+            return self.reduce(piece, node.derive(second, inner), second, feeds_back=False)
+
+        extents = tuple(source.shape[axis] for axis in action.axes)
+        rows, kept = volume(extents).constant, view.broadcasting(node.shape)
+        if not rows or not are_row_blocks(kept, reduced, rows):
+            raise FusionError(self._why_no_groups(piece, reduced, extents), node.location)
+        self._require(Guard(self.product.m, "%", Dim.of(rows), node.location, _WHOLE_BLOCKS))
+        blocks = nodes.ReduceAxes(action.reducer, "m", piece.domain, rows)
+        operands = self._reduction_operands(piece, action, reduced, extents)
+        value = element(node, blocks, *operands, name=action.reducer.name)
+        kept = kept.where(first_of_block(view, rows))
+        return Piece(value, kept, piece.width, self.product.axes_of(piece.domain))
 
     def _reduction_operands(
         self, piece: Piece, action: nodes.Reduce, reduced: View, extents: Shape
@@ -226,7 +265,8 @@ class Placer:
             )
         return (
             "this reduction spans parts of several tiles; reduce over whole axes of the product, "
-            "or over aligned groups of columns, as in `acc.unflatten(-1, (-1, 128)).amax(-1)`"
+            "over aligned blocks of rows, or over aligned groups of columns, as in "
+            "`acc.unflatten(-1, (-1, 128)).amax(-1)`"
         )
 
     def _pairs_up(self, piece: Piece, node: Node, axis: int) -> bool:

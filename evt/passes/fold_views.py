@@ -28,7 +28,7 @@ _MAX_PIECES = 128
 _MAX_PAIRINGS = 16
 
 _FEEDBACK = (
-    "a reduction over whole rows or columns cannot feed back into the tile, since other tiles "
+    "a reduction over rows, or over all columns, cannot feed back into the tile, since other tiles "
     "hold the rest of them. Return the reduction beside the tile, and apply it in the next kernel "
     "(a row's scale passes through a GEMM), or reduce over short groups of columns. A row of 64 "
     "or 128 columns is one such group, once a spec or `unflatten` has fixed its length"

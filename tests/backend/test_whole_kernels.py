@@ -34,6 +34,7 @@ KERNELS = {
     "boxes-sm90": lambda: lower(boxes, "bf16[m,wide]", target="sm90", **_FP8),
     "experts-sm90": lambda: CASES["experts"].kernel("sm90"),
     "three-weights-sm90": lambda: CASES["qkv_of_three_weights"].kernel("sm90"),
+    "row-blocks-sm90": lambda: CASES["row_blocks"].kernel("sm90"),
     "everything-sm100": lambda: lower(everything, *_SPECS, target="sm100"),
     "boxes-sm100": lambda: lower(boxes, "bf16[m,wide]", target="sm100"),
 }

@@ -66,7 +66,18 @@ def dropout(acc, seed):
     return evt.where(evt.random(acc, seed) < 0.25, 0, acc / 0.75), evt.random(acc, 2**40)
 
 
+def row_blocks(acc):
+    squares = acc.unflatten(-1, (-1, 128)).unflatten(-3, (-1, 128)).abs().amax((-3, -1))
+    return acc.unflatten(-2, (-1, 128)).sum(-2), squares, acc.unflatten(-2, (-1, 4)).argmax(-2)
+
+
 CASES = [
+    Case(
+        "row_blocks",
+        row_blocks,
+        a="bf16[l,m,k]",
+        sizes=sizes((128, 128, 64), (384, 384, 72), (2944, 3200, 64), l=2),
+    ),
     Case("statistics", statistics, {"offset": 100.0}, sizes=RAGGED[1:], tolerance=1e-4),
     Case("dropout", dropout, {"seed": "i64[]"}),
     Case(

@@ -59,7 +59,7 @@ _AMOUNTS = (0, 0, 1, 2, 3, 8, 8, 16, 32, 128)
 class Program:
     """`lines` change `x`, which starts as the product. Values are small whole numbers."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, is_wide=False):
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
         choice = self.random.choice
@@ -70,6 +70,7 @@ class Program:
         self.arguments, self.lines = {}, []
         self.x = self.product(self.a, self.b)
         steps = [self.view] * 6 + [self.meet] * 3 + [self.pairs] * 2 + [self.group, self.reduce]
+        steps += [self.apart, self.blocks] * 4 * is_wide
         for _ in range(self.random.randint(1, 5)):
             self.add(choice(steps)())
         if self.x.ndim and self.random.random() < 0.1:
@@ -203,6 +204,28 @@ class Program:
                 f"unflatten(x, {last}, 2)[..., 1] - unflatten(x, {last}, 2)[..., 0]",
             ]
         )
+
+    def apart(self):
+        widths = [w for w in (16, 32, 48, 64) if self.x.ndim and self.x.shape[-1] % w == 0]
+        if not widths:
+            return "x"
+        width = self.random.choice([*widths, self.x.shape[-1]])
+        half = self.random.choice([width // 2, width // 2, 8])
+        x = f"unflatten(x, {self.x.ndim - 1}, {width})" if width in widths else "x"
+        first, second, rest = (
+            f"{x}[..., {i * half}:{j}]" for i, j in enumerate((half, 2 * half, ""))
+        )
+        return self.random.choice(
+            [f"{first} - 2 * {second}", f"np.concatenate([-{second}, {first}, {rest}], -1) + {x}"]
+        )
+
+    def blocks(self):
+        axis = self.x.ndim - 2
+        heights = [rows for rows in (2, 3, 8, 64) if axis >= 0 and self.x.shape[axis] % rows == 0]
+        if not heights:
+            return "x"
+        name = self.random.choice(["sum", "amax", "argmax"])
+        return f"np.{name}(unflatten(x, {axis}, {self.random.choice(heights)}), {axis + 1}) * 1.0"
 
     def group(self):
         widths = [w for w in (2, 4, 8, 32) if self.x.ndim and self.x.shape[-1] % w == 0]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evt
-from evt.ir.errors import FusionError, ShapeError
+from evt.ir.errors import FusionError, ShapeError, TargetError
 from tests.passes.emulator import emulate
 from tests.passes.lowering import graph_of
 from tests.passes.random_views import EVT, NUMPY, Program
@@ -26,9 +26,9 @@ def lower(program, function, sizes):
     return function.lower(a, evt.spec(f"f16[{n},8]").T, **arguments, out=out)
 
 
-def check(seed):
+def check(seed, is_wide=False):
     """Whether the program was accepted."""
-    program = Program(seed)
+    program = Program(seed, is_wide)
     sizes = ("examples", "fixed", "symbols")[seed % 3]
     target = ("sm90", "sm80")[seed % 4 == 0]
     function = evt.epilogue(program.function(EVT), target=target, out_dtype=evt.f32)
@@ -41,6 +41,9 @@ def check(seed):
         kernel = lower(program, function, sizes)
     except FusionError as error:
         assert error.location.file == "<views>", note
+        return False
+    except TargetError as error:
+        assert "in runs" in str(error) or "no tile" in str(error), note
         return False
     except ShapeError as error:
         # A size that is only a symbol cannot always be split or sliced.
@@ -70,3 +73,7 @@ def check(seed):
 def test_views_mean_what_they_do_in_numpy(first):
     accepted = [check(seed) for seed in range(first, first + 50)]
     assert sum(accepted) >= 35
+
+
+def test_so_do_far_columns_and_blocks_of_rows():
+    assert sum(check(seed, is_wide=True) for seed in range(100)) >= 50

@@ -12,8 +12,10 @@ namespace evt {
 constexpr int kFinishThreads = 256;
 
 // Combines the partials along the given axes. Only the threads of slice 0 get the result, which the
-// Reader takes from the combined state.
-template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns, class Reader = Reducer>
+// Reader takes from the combined state. With `kBlock`, the rows are only those of the point's own
+// block, which has `kPartialRows` rows of partials.
+template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns, class Reader = Reducer,
+          int kBlock = 0, int kPartialRows = 0>
 struct Finish : Op {
   using Arguments = Partials<Reducer>;
 
@@ -22,7 +24,9 @@ struct Finish : Op {
     // A finisher leaves each thread's own point in these, since only slice 0 may store.
     int const row = site.row_band, column = site.column_band;
     int64_t const columns = kOverColumns ? partials.extents[2] : 1;
-    int64_t const rows = kOverRows ? partials.extents[1] : 1;
+    int64_t const rows = kBlock ? kPartialRows : kOverRows ? partials.extents[1] : 1;
+    int first_row = 0;
+    if constexpr (kBlock > 0) first_row = row / kBlock * kPartialRows;
     int64_t const count = (kOverL ? partials.extents[0] : 1) * rows * columns;
 
     auto state = empty_state<Reducer>();
@@ -32,7 +36,7 @@ struct Finish : Op {
       int64_t const batch = !kOverRows ? outer : kOverL ? outer / rows : 0;
       state =
           Reducer::combine(state, partials.at(kOverL ? int(batch) : site.l,
-                                              kOverRows ? int(outer - batch * rows) : row,
+                                              kOverRows ? first_row + int(outer - batch * rows) : row,
                                               kOverColumns ? int(i - outer * columns) : column));
     }
 
@@ -57,6 +61,7 @@ struct Finish : Op {
 // The sizes of the axes over which a finisher runs, and 1 for the others.
 struct Domain {
   int64_t l, m, n;
+  int row_step = 1;  // It visits only every so many rows, and m counts those.
 
   CUTLASS_HOST_DEVICE int64_t points() const { return l * m * n; }
 };
@@ -99,7 +104,8 @@ struct Finisher {
     int64_t const wanted = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
     int64_t const point = wanted < domain.points() ? wanted : 0;
     int const l = int(point / (domain.m * domain.n));
-    int const row = int(point / domain.n % domain.m), column = int(point % domain.n);
+    int const row = int(point / domain.n % domain.m) * domain.row_step;
+    int const column = int(point % domain.n);
     // The other threads only help `Finish`. A row past the end keeps them from memory.
     bool const is_owner = point == wanted && threadIdx.y == 0;
     Site const site{l, is_owner ? row : kNowhere, column, 0, 0, true, true, row, column};

@@ -17,6 +17,16 @@ int64_t column_bands(int64_t n) {
   return ceil_div(n, Tiling::kTileColumns) * Tiling::kColumnBands;
 }
 
+// Over blocks of `kBlock` rows, a tile can reduce its rows only if they lie in one block. Otherwise
+// each row is a partial result.
+template <class Tiling, int kBlock>
+constexpr bool kIsWholeTiles = kBlock % Tiling::kTileRows == 0;
+
+template <class Tiling, int kBlock>
+constexpr int64_t partial_rows(int64_t m) {
+  return kIsWholeTiles<Tiling, kBlock> ? m / Tiling::kTileRows * Tiling::kRowBands : m;
+}
+
 // Partial results in the workspace, over (l, rows, columns).
 template <class Reducer>
 struct Partials {
@@ -193,7 +203,7 @@ struct Partial : Op {
     }
   }
 
-  // Only l is reduced, so each element is a partial result.
+  // The tile reduces no axis, so each element is a partial result.
   template <class Tiling, class... Inputs>
   CUTLASS_DEVICE static void one_by_one(Arguments const& args, Site const& site,
                                         Inputs const&... inputs) {

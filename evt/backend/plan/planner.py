@@ -167,9 +167,10 @@ def _slots(context: Context) -> Iterator[Slot]:
         reduction = partial.reduction
         axes = context.graph.product.axes_of(reduction.domain)
         reduced = reduction.axes if reduction.domain is None else ""
-        extents = (
-            in_tiles[x] if x in reduced else f"args.{x}" if x in axes else "1" for x in "lmn"
-        )
+        bands = in_tiles
+        if reduction.block:
+            bands = {"m": f"evt::partial_rows<Tiling, {reduction.block}>(args.m)"}
+        extents = (bands[x] if x in reduced else f"args.{x}" if x in axes else "1" for x in "lmn")
         reducer = reducer_type(reduction.reducer, node)
         yield Slot(context.slots[partial.slot], reducer, tuple(extents))
 

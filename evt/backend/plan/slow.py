@@ -25,6 +25,13 @@ def _main_loop(graph: Graph, target: Target, interface: Interface) -> Iterator[s
             f"b comes in runs of {runs.length} columns, so a tile has at most "
             f"{MAX_RUNS * runs.length}. Its parts and pairs lie no multiple of {LONGEST_RUN} apart."
         )
+    for _, partial in graph.find(nodes.Partial):
+        rows, unit = partial.reduction.block, 64 if target.family == "sm90" else 128
+        if rows % unit and partial.reduction.domain is None:
+            yield (
+                f"Each element goes through the workspace, since blocks of {rows} rows are not "
+                f"whole tiles. A multiple of {unit} would be."
+            )
     is_shared = product.is_batched and len(product.b.shape) == 2
     if is_shared and mergeable_strides(graph, interface) is None:
         yield (

@@ -4,12 +4,14 @@ Each is a kernel that a server may have to build. So the list is kept short, and
 `benchmarks/sweep.py` shows what each gains.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from evt.backend.config import Config
 from evt.backend.family import Workload
-from evt.backend.sm90.tile import Tile, may_promote
+from evt.backend.sm90.tile import BAND, Tile, may_promote
+from evt.ir.nodes import Partial
 from evt.ir.tiling import least_subtile_columns
 
 # With more instructions than this, an epilogue is apt to spill beside more than 128 accumulators.
@@ -56,6 +58,9 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
     graph = workload.graph
     promotes, grouped = may_promote(graph) and not given.fast_accum, graph.product.grouped
     least = least_subtile_columns(graph)
+    # A warp group can reduce its rows only if they lie in one block.
+    blocks = (x.reduction.block for _, x in graph.find(Partial) if x.reduction.domain is None)
+    block = math.gcd(*(rows for rows in blocks if rows % BAND == 0))
     lowest = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
     for row in (*(_FOR_PROMOTION if promotes else _FOR_ALL), *lowest):
         # Groups differ in height, so no number of rows fits them, and their clusters cannot turn.
@@ -64,7 +69,10 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
         for tile in row.tiles.split():
             rows, columns = map(int, tile.rstrip("*").split("×"))
             shape = rows, columns, row.line // graph.product.a.dtype.size
-            sums = Tile(graph, *shape, row.schedule == "cooperative", row.swaps, True).accumulators
+            layout = Tile(graph, *shape, row.schedule == "cooperative", row.swaps, True)
+            if block % layout.part[0]:
+                continue
+            sums = layout.accumulators
             if promotes or workload.instructions <= _LIGHT_EPILOGUE or sums <= 128:
                 yield Config(
                     tile=shape,

@@ -283,6 +283,8 @@ def _partial(context: Context, node: Node) -> Visitor:
     reduction, member = action.reduction, context.slots[action.slot]
     in_tile = reduction.axes if reduction.domain is None else ""
     flags = _flags(kOverRows="m" in in_tile, kOverColumns="n" in in_tile)
+    if reduction.block and in_tile:
+        flags = flags.replace("true", f"evt::kIsWholeTiles<Tiling, {reduction.block}>")
     return Visitor(
         type_name("reduce", member),
         f"evt::Partial<{reducer_type(reduction.reducer, node)}, Sizes, {flags}>",
@@ -298,6 +300,10 @@ def _finish(context: Context, node: Node) -> Visitor:
     axes = reduction.axes
     flags = _flags(kOverL="l" in axes, kOverRows="m" in axes, kOverColumns="n" in axes)
     verb, reader = ("peak_of", ", evt::Peak") if action.peak else ("finish", "")
+    if block := reduction.block:
+        partials = block if reduction.domain else f"evt::partial_rows<Tiling, {block}>({block})"
+        reader = reader or f", {reducer_type(reduction.reducer, source)}"
+        reader += f", /*kBlock=*/{block}, /*kPartialRows=*/{partials}"
     return Visitor(
         type_name(verb, member),
         f"evt::Finish<{reducer_type(reduction.reducer, source)}, {flags}{reader}>",

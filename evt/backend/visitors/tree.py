@@ -17,6 +17,7 @@ from evt.backend.visitors.implementations import (
 from evt.ir import Node, nodes
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, walk
+from evt.ir.tiling import first_of_block
 
 # Loads, stores, reductions and functors in one phase. C++ compilers give up not far beyond.
 MAX_VISITORS = 128
@@ -47,6 +48,14 @@ class Phase:
     domain: str | None  # None for the GEMM.
     visitors: dict[str, Visitor]  # By alias.
     steps: tuple[Step, ...]
+    row_step: int  # A finisher does nothing in the rows between.
+
+    @property
+    def extents(self) -> tuple[str, ...]:
+        """A finisher's `evt::Domain`."""
+        l, m, n = (f"args.{axis}" if axis in (self.domain or "") else "1" for axis in "lmn")
+        step = self.row_step
+        return (l, m, n) if step == 1 else (l, f"{m} / {step}", n, f"/*row_step=*/{step}")
 
     def mentions(self, word: str) -> bool:
         """Whether a node's type or arguments need what has this name."""
@@ -99,7 +108,8 @@ def _make_phase(
         if node in listed:
             edges = (_edge(context, operand, trees) for operand in node.operands if has_edges)
             steps.append(Step(trees[node], tuple(edges)))
-    return Phase(name, action_of(phase, nodes.Phase).domain, visitors, tuple(steps))
+    domain = action_of(phase, nodes.Phase).domain
+    return Phase(name, domain, visitors, tuple(steps), _row_step(context.graph, phase))
 
 
 def _edge(context: Context, source: Node, trees: dict[Node, Tree]) -> Edge:
@@ -109,3 +119,14 @@ def _edge(context: Context, source: Node, trees: dict[Node, Tree]) -> Edge:
     functor = context.functors[fused]
     output = functor.outputs[source.action.position]
     return Edge(trees[fused].alias, f"math::{functor.name}::Outputs::{output.name}")
+
+
+def _row_step(graph: Graph, phase: Node) -> int:
+    """More than 1 where all that it does is store the first row of each block."""
+    blocks = {x.reduction.block for _, x in graph.find(nodes.Partial)} - {0}
+    sinks = [x.action for x in walk([phase]) if isinstance(x.action, nodes.Store | nodes.Partial)]
+    for block in sorted(blocks, reverse=True):
+        stores = (x.view for x in sinks if isinstance(x, nodes.Store))
+        if sum(first_of_block(view, block) in view.bounds for view in stores) == len(sinks):
+            return block
+    return 1
