@@ -27,8 +27,9 @@ LAYERS = {
     "torch": (),
     "api": (),
     "__init__": (),
+    "inductor": (),
     "recipes": (),
-    "cli": ("torch",),
+    "cli": ("torch", "inductor"),
     "__main__": (),
 }
 

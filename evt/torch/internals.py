@@ -85,3 +85,65 @@ def add_guard(holds: Callable[[], bool], why: str) -> None:
         builder.add_python_lambda_leaf_guard_to_root(["holds()"], [why], {"holds": check})
 
     install_guard(GlobalStateSource().make_guard(evt_guard))
+
+
+# For the back end.
+
+
+def factors_of(size: Any) -> tuple[int, list[str]]:
+    """A size as a number, and the text of each other factor."""
+    if isinstance(size, int):
+        return size, []
+    count, rest = size.node.expr.as_coeff_Mul()
+    powers = {} if rest == 1 else rest.as_powers_dict()
+    return int(count), sorted(str(x) for x, power in powers.items() for _ in range(power))
+
+
+def allows_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def compile_with_inductor(
+    module: Any,
+    inputs: Sequence[Any],
+    mode: str | None,
+    options: Any,
+    last_pass: Callable[[Any], None] | None = None,
+    digest: bytes = b"",
+) -> Any:
+    """`last_pass` sees the forward and the backward graph. `digest` stands for it in caches."""
+    from torch._inductor import config
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    inductor = torch._TorchCompileInductorWrapper(mode, options, None)
+    key = "post_grad_custom_post_pass"
+    given = inductor.config.get(key, config.post_grad_custom_post_pass)
+    earlier = list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+
+    class Last(CustomGraphPass):  # type: ignore[misc]
+        def __call__(self, graph: Any) -> None:
+            for each in filter(None, (*earlier, last_pass)):
+                each(graph)
+
+        def uuid(self) -> Any:
+            others = [getattr(each, "uuid", lambda: None)() for each in earlier]
+            return None if None in others else repr([digest, allows_tf32(), *others])
+
+    if last_pass is not None:
+        inductor.config[key] = Last()
+    return inductor(module, inputs)
+
+
+def run_decomposed(model: Any, args: Any, kwargs: Any, look_at: Callable[[Any], None]) -> None:
+    """Calls a model, and shows `look_at` each graph in the ops that Inductor starts from."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._inductor.decomposition import select_decomp_table
+
+    def compiler(module: Any, _: Any) -> Any:
+        look_at(module.graph)
+        return module
+
+    backend = aot_autograd(fw_compiler=compiler, decompositions=select_decomp_table())
+    # Each call is a new back end, which would soon use up the model's recompilations.
+    with torch._dynamo.config.patch(recompile_limit=1 << 16, accumulated_recompile_limit=1 << 16):
+        torch.compile(lambda: model(*args, **kwargs), backend=backend, dynamic=False)()

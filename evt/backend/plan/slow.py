@@ -13,13 +13,14 @@ from evt.ir.views import View
 
 
 def slow_parts(graph: Graph, target: Target, interface: Interface) -> list[str]:
-    return list(dict.fromkeys((*_main_loop(graph, target, interface), *_moves(graph, target))))
+    moves = (sentence for _, sentence in slow_moves(graph, target))
+    return list(dict.fromkeys((*slow_main_loop(graph, target), *_batch(graph, interface), *moves)))
 
 
-def _main_loop(graph: Graph, target: Target, interface: Interface) -> Iterator[str]:
-    product, runs = graph.product, runs_of(graph.product)
+def slow_main_loop(graph: Graph, target: Target) -> Iterator[str]:
+    runs = runs_of(graph.product)
     if target.family == "sm80" and target.name not in ("sm80", "sm89"):
-        yield "The kernel is SM80's, since TMA cannot read a or b: the first line says why."
+        yield "The kernel is SM80's, since TMA cannot read a or b as they lie in memory."
     if runs and runs.length < LONGEST_RUN:
         yield (
             f"b comes in runs of {runs.length} columns, so a tile has at most "
@@ -32,7 +33,10 @@ def _main_loop(graph: Graph, target: Target, interface: Interface) -> Iterator[s
                 f"Each element goes through the workspace, since blocks of {rows} rows are not "
                 f"whole tiles. A multiple of {unit} would be."
             )
-    is_shared = product.is_batched and len(product.b.shape) == 2
+
+
+def _batch(graph: Graph, interface: Interface) -> Iterator[str]:
+    is_shared = graph.product.is_batched and len(graph.product.b.shape) == 2
     if is_shared and mergeable_strides(graph, interface) is None:
         yield (
             "Each batch entry has tiles of its own, since the function tells entries from rows. "
@@ -40,7 +44,7 @@ def _main_loop(graph: Graph, target: Target, interface: Interface) -> Iterator[s
         )
 
 
-def _moves(graph: Graph, target: Target) -> Iterator[str]:
+def slow_moves(graph: Graph, target: Target) -> Iterator[tuple[nodes.Load | nodes.Store, str]]:
     """Only those with an element for each row and each column count."""
     for node in graph.nodes:
         action = node.action
@@ -70,4 +74,4 @@ def _moves(graph: Graph, target: Target) -> Iterator[str]:
         else:
             name, verb = graph.results[action.result].name, "written"
         unit = "in short runs" if vector_length(view, spec) > 1 else "element by element"
-        yield f"`{name}` is {verb} {unit}, because {cause}."
+        yield action, f"`{name}` is {verb} {unit}, because {cause}."
