@@ -139,3 +139,21 @@ def test_errors(device):
 def test_an_i64_result_is_not_squeezed_into_i32():
     with pytest.raises(evt.Error, match="jax_enable_x64"):
         evt.epilogue(lambda acc: acc.to(evt.i64), name="fused")(whole(5, 8), whole(8, 16))
+
+
+def test_parts_leading_axes_and_a_captured_tracer():
+    rng = np.random.default_rng(0)
+    a, first, second, bias = (
+        jax.numpy.asarray(rng.integers(-2, 3, shape), "float16")
+        for shape in ((2, 3, 5, 8), (8, 32), (8, 32), (32,))
+    )
+
+    @jax.jit
+    def layer(a, bias):
+        def fused(acc):
+            gate, up = acc.chunk(2, -1)
+            return gate * up + bias
+
+        return evt.epilogue(fused)(a, evt.concatenated([first, second]))
+
+    np.testing.assert_array_equal(layer(a, bias), (a @ first) * (a @ second) + bias)

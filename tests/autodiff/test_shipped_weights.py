@@ -153,3 +153,27 @@ def test_a_decoding_batch_is_one_product_whatever_the_function_does(device, lead
     assert product.merges_rows and not product.is_batched
     if len(leading) == 2:
         compare(fused(function), function, *values[:3], normal(leading[-1], 64, seed=1))
+
+
+def test_prebuild_builds_what_calls_take_for_parts_captures_and_few_rows(device):
+    table = normal(16, 64).detach()
+    epilogue = fused(lambda acc: whole_heads(acc, table[: acc.shape[1]], table[: acc.shape[1]]))
+    parts = evt.concatenated([quarters(64, K, seed=j).detach().T for j in range(2)])
+    kernels = epilogue.prebuild(torch.zeros(4, 16, K), parts, m=[1, 2, 9, 16])
+    built = len(device.builds)
+    for rows in (1, 2, 9, 16):
+        epilogue(torch.zeros(4, rows, K), parts)
+    assert len(device.builds) == built
+
+    a = quarters(4, 1, K).detach()
+    merged = next(x for x in kernels if "a: f32[m, 1, k]" in x.header)
+    torch.testing.assert_close(merged(a, parts), epilogue(a, parts))
+
+
+def test_a_saved_program_keeps_parts_and_pairs():
+    from evt.call import saved
+
+    values = quarters(2, 3, M, K), evt.concatenated([quarters(32, K).T] * 2), normal(64)
+    executable = fused(gate).lower(*values)._function.trace.executable
+    read = saved._read(saved.save(executable))
+    assert read.pinned.plan.graph.product == executable.pinned.plan.graph.product

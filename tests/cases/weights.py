@@ -56,7 +56,7 @@ def by_position(acc, residual, table):
 
 
 def _offsets(rng, shape, sizes):
-    return np.sort(rng.integers(sizes["m"] + 1, size=shape))
+    return np.sort([*rng.integers(sizes["m"] + 1, size=shape[0] - 1), sizes["m"]])
 
 
 def _tables(width):

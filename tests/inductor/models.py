@@ -54,7 +54,7 @@ def outcomes(model, run, x, trains):
     if not trains:
         return [y]
     cotangent = torch.randn(y.shape, generator=torch.Generator().manual_seed(0)).bfloat16()
-    return [y, *torch.autograd.grad(y, [x, *model.parameters()], cotangent.to(y.dtype))]
+    return [y, *torch.autograd.grad(y, [x, *model.parameters()], cotangent.to(y))]
 
 
 def assert_as_accurate_as_eager(model, compiled, x, trains=False):
