@@ -22,8 +22,9 @@ def samples(blocks):
 def run_sample(page, blocks, monkeypatch, folder):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("EVT_CACHE_DIR", str(folder / "cache"))
-    if any('"cuda"' in block for block in blocks):
+    if any('"cuda"' in block or "import torch" in block for block in blocks):
         pytest.importorskip("torch").manual_seed(0)
+    if any('"cuda"' in block for block in blocks):
         _stand_in_for_the_device(monkeypatch)
     namespace = {"__name__": "__main__"}
     for block in blocks:

@@ -8,10 +8,15 @@ import pytest
 
 import evt
 from evt.call import saved
+
+# Before the other test modules, which stay half imported once they have skipped.
+pytest.importorskip("torch")
+
+import torch
+
 from tests.api.test_call import operands, same, whole
 from tests.torch.test_torch_modes import Layer
 
-torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.filterwarnings("ignore:.*LeafSpec.*")]
 
 LOAD = """

@@ -8,10 +8,15 @@ from functools import partial
 import pytest
 
 import evt
+
+# Before the other test modules, which stay half imported once they have skipped.
+pytest.importorskip("torch")
+
+import torch
+
 from tests.api.test_call import operands, same, twice, whole
 from tests.torch.test_torch_compile import compiled
 
-torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("device")
 
 
