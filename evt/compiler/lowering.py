@@ -78,8 +78,7 @@ class Traced:
 
     @cached_property
     def element_form(self) -> Graph:
-        """With only the built-in passes. It has every guard that a kernel will have."""
-        return PassManager(PASSES).run(self.graph, self.options.target or SM90, until=Form.ELEMENT)
+        return element_form(self.graph, self.options.target)
 
     @cached_property
     def passes(self) -> PassManager:
@@ -181,6 +180,11 @@ class Compiled:
     def spill_bytes(self, device: int | None) -> int:
         """Builds it, to see."""
         return self._spills.obtain(device, lambda: spill_bytes(self.launcher(device).library))
+
+
+def element_form(graph: Graph, target: Target | None) -> Graph:
+    """With only the built-in passes. It has every guard that a kernel will have."""
+    return PassManager(PASSES).run(graph, target or SM90, until=Form.ELEMENT)
 
 
 def with_specs(parameters: Sequence[Parameter], specs: Iterable[Spec]) -> tuple[Parameter, ...]:

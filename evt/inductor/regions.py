@@ -14,6 +14,10 @@ class Region(NamedTuple):
     feeding: list[Any]  # What only that needs, such as an activation's derivative.
     results: list[Any]
 
+    @property
+    def members(self) -> list[Any]:
+        return sorted((*self.feeding, *self.following))
+
 
 def siblings_of(product: Any) -> list[Any]:
     """It, and the later products of the same `a` whose weights can stand beside its own."""
@@ -85,14 +89,15 @@ def _results(members: Sequence[Any]) -> list[Any]:
     return [node for node in members if node in needed and not aten.is_free(node)]
 
 
+def _is_tile(node: Any, products: Sequence[Any]) -> bool:
+    return aten.is_tensor(node) and aten.elements_of(node) >= aten.elements_of(products[0])
+
+
 def _trimmed(members: list[Any], products: Sequence[Any]) -> list[Any]:
     """Leaves to the next kernel, if Inductor writes that, the steps that widen what is stored."""
 
     def stored(nodes: Sequence[Any]) -> int:
         return sum(map(aten.bytes_of, _results(nodes)))
-
-    def is_tile(node: Any) -> bool:
-        return aten.is_tensor(node) and aten.elements_of(node) >= aten.elements_of(products[0])
 
     for first in reversed(members):
         if first in products or first not in members:
@@ -104,7 +109,8 @@ def _trimmed(members: list[Any], products: Sequence[Any]) -> list[Any]:
         kept = [node for node in members if node not in dropped]
         users = [x for node in dropped for x in node.users if x not in dropped]
         # A kernel that reads the rows in any case reduces them for nothing.
-        feeds_back = aten.name_of(first) in aten.REDUCTIONS and any(map(is_tile, users))
+        is_reduction = aten.name_of(first) in aten.REDUCTIONS
+        feeds_back = is_reduction and any(_is_tile(x, products) for x in users)
         is_cheaper = feeds_back or stored(kept) < stored(members)
         if all(map(aten.is_free, dropped)) or (is_cheaper and all(map(aten.inductor_fuses, users))):
             members = kept
@@ -124,8 +130,7 @@ def _feeding(
             return members.issuperset(node.users) and aten.name_of(node.args[0]) in aten.POINTWISE
         if name in aten.VIEWS - {"expand"}:
             return False
-        is_tile = aten.elements_of(node) >= aten.elements_of(products[0])
-        return aten.is_free(node) or (is_tile and members.issuperset(node.users))
+        return aten.is_free(node) or (_is_tile(node, products) and members.issuperset(node.users))
 
     pending = {x for node in following if node not in products for x in node.all_input_nodes}
     while pending:

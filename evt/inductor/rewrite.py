@@ -60,8 +60,7 @@ def _replace(graph: Any, fusion: Fusion) -> None:
         return add(_ATEN.reshape.default, node, sizes) if sizes else node
 
     device = aten.value_of(translation.a).device
-    tensors = [translation.a, *translation.parts, *filter(None, [translation.offsets])]
-    tensors += (flattened(*pair) for pair in translation.tensors.items())
+    tensors = [*translation.operands, *(flattened(*x) for x in translation.tensors.items())]
     if sizes := list(names.words.values()):
         tensors.append(
             add(_ATEN.empty.memory_format, [*sizes, 0], dtype=torch.uint8, device=device)
@@ -79,6 +78,6 @@ def _replace(graph: Any, fusion: Fusion) -> None:
     # What lay between the products and the last step, and needs a result, now follows the call.
     for node in later:
         anchor.prepend(node)
-    for node in sorted((*region.feeding, *region.following), reverse=True):
+    for node in reversed(region.members):
         if not node.users:
             graph.erase_node(node)

@@ -141,10 +141,8 @@ def _trace(program: Program) -> Traced:
         fast_math=dtype is bf16 or dtype.size == 1,  # Their errors are as large as f16's rounding.
         tf32=dtype is f32,
     )
-    function, offsets = (
-        Function(Signature(program), options),
-        Spec.dense(i32, program.parts[0].shape[:1]),
-    )
+    function = Function(Signature(program), options)
+    offsets = Spec.dense(i32, program.parts[0].shape[:1])
     inputs = function.bind(
         program.a, grouped(b, offsets) if program.is_grouped else b, program.arguments, {}
     )
@@ -168,10 +166,10 @@ def _gains(region: Region) -> bool:
     """cuBLAS adds a bias by itself, and so does any kernel of Inductor's that follows."""
 
     def is_bias(node: Any) -> bool:
-        sizes = map(aten.elements_of, node.all_input_nodes)
-        return aten.name_of(node) == "add" and min(sizes) <= aten.example(
-            aten.value_of(node).shape[-1]
-        )
+        if aten.name_of(node) != "add":
+            return False
+        smallest = min(map(aten.elements_of, node.all_input_nodes))
+        return smallest <= aten.example(aten.value_of(node).shape[-1])
 
     steps = (x for x in region.following if x not in region.products and not aten.is_free(x))
     return len(region.products) > 1 or not all(map(is_bias, steps))
@@ -179,7 +177,7 @@ def _gains(region: Region) -> bool:
 
 def _to_ban(region: Region, culprit: Any) -> Any:
     """A reduction goes first: mostly it feeds back, and then Inductor reads the row anyway."""
-    members = sorted((*region.following, *region.feeding))
+    members = region.members
     if reductions := [node for node in members if aten.name_of(node) in aten.REDUCTIONS]:
         leading = (x for x in reductions if culprit in descendants([x], members[-1]))
         return max(leading, default=reductions[-1])
@@ -198,8 +196,8 @@ def _examples(translation: Translation) -> list[Leaf]:
         address = aten.example(fake.storage_offset()) * dtype.size
         return Tensor(dtype, shape, strides, address, 0, "torch", None)
 
-    operands = translation.a, *translation.parts, *filter(None, [translation.offsets])
-    leaves: list[Leaf] = [*map(leaf, operands), *starmap(leaf, translation.tensors.items())]
+    leaves: list[Leaf] = [*map(leaf, translation.operands)]
+    leaves += starmap(leaf, translation.tensors.items())
     if sizes := [aten.example(aten.value_of(x)) for x in translation.names.words.values()]:
         leaves.append(Tensor(u8, (*sizes, 0), dense_strides((*sizes, 0)), 0, 0, "torch", None))
     return leaves

@@ -27,7 +27,7 @@ class Translation:
         self.names = Names(dict(zip("mnl", (m, n, *batch), strict=False)), symbols)
         self._rows = ZERO if batch else self.names.dim(m)
 
-        members = sorted((*region.feeding, *region.following))
+        members = region.members
         self.offsets = aten.arguments_of(self.culprit).get("offs")
         needed = (x for node in members for x in self._sources(node) if x not in members)
         self.tensors = {x: self._flat(x) for x in needed if aten.is_tensor(x)}
@@ -36,6 +36,11 @@ class Translation:
         self._members, self._steps = members, list[Step]()
         self._refs: dict[Any, Ref] = {}
         self._first_place = len(self.tensors) + 1
+
+    @property
+    def operands(self) -> list[Any]:
+        """In the order in which a call has them."""
+        return [self.a, *self.parts, *filter(None, [self.offsets])]
 
     def program(self) -> Program:
         names, first = self.names, self.region.products[0]
@@ -102,9 +107,6 @@ class Translation:
         found = torch.fx.map_arg(argument, ref)
         return list(found) if isinstance(found, list) else found
 
-    def _dim(self, size: Any) -> Dim:
-        return self.names.dim(aten.value_of(size) if isinstance(size, torch.fx.Node) else size)
-
     def _translate(self, node: Any) -> Ref:
         name, shape = aten.name_of(node), self.names.shape(aten.value_of(node).shape)
         if node in self.region.products:
@@ -115,7 +117,7 @@ class Translation:
         if name == "getitem":
             split, place = node.args
             axis = aten.arguments_of(split)["dim"] % len(shape)
-            start = sum((self._dim(x.shape[axis]) for x in aten.value_of(split)[:place]), ZERO)
+            start = sum((self.names.dim(x.shape[axis]) for x in aten.value_of(split)[:place]), ZERO)
             return self._add("window", self._ref(split.args[0]), axis, start, shape[axis])
         source = self._ref(node.args[0])
         if name in ("slice", "select"):
@@ -134,19 +136,17 @@ class Translation:
         axis, is_select = named["dim"] % len(whole), "index" in named
         given = named["index"] if is_select else named["start"] or 0
         first = aten.value_of(given) if isinstance(given, torch.fx.Node) else given
-        if (
-            not 0
-            <= aten.example(first) + aten.example(whole[axis])
-            <= 2 * aten.example(whole[axis])
-        ):
+        if abs(aten.example(first)) > aten.example(whole[axis]):
             raise TraceError("a slice starts outside its tensor")
-        start = self._dim(first) + (self._dim(whole[axis]) if aten.example(first) < 0 else ZERO)
+        start = self.names.dim(first) + (
+            self.names.dim(whole[axis]) if aten.example(first) < 0 else ZERO
+        )
         length, step = (ONE, 1) if is_select else (shape[axis], self._ref(named["step"]))
         return self._add("reshape", self._add("window", source, axis, start, length, step), shape)
 
     def _product(self, node: Any) -> Ref:
         named, products = aten.arguments_of(node), self.region.products
-        widths = [self._dim(aten.value_of(x).shape[-1]) for x in products]
+        widths = [self.names.dim(aten.value_of(x).shape[-1]) for x in products]
         place, axis = products.index(node), aten.value_of(node).ndim - 1
         ref = self._add("window", Ref(0), axis, sum(widths[:place], ZERO), widths[place])
         if aten.name_of(node) == "addmm":

@@ -37,9 +37,8 @@ def evaluate(
 
 def leaves_rows_out(graph: Graph, inputs: Sequence[Any]) -> bool:
     """Whether some of a's rows belong to no group."""
-    return graph.product.grouped and rows_in_groups(inputs[len(graph.product.matrices)]) < len(
-        inputs[0]
-    )
+    product = graph.product
+    return product.grouped and rows_in_groups(inputs[len(product.matrices)]) < len(inputs[0])
 
 
 def rows_in_groups(offsets: Array) -> int:

@@ -8,9 +8,9 @@ from enum import Enum
 from functools import cached_property
 from typing import TypeVar
 
-from evt.ir.dims import ZERO, Dim, Guard
+from evt.ir.dims import ZERO, Dim, Guard, volume
 from evt.ir.errors import PassError
-from evt.ir.nodes import Accumulator, Action, Load, Node, Output, Phase, Reduce, Store
+from evt.ir.nodes import Accumulator, Action, Load, Node, Output, Phase, Reduce, Slice, Store
 from evt.ir.product import Product
 from evt.ir.spec import Parameter, Spec
 
@@ -123,3 +123,10 @@ def tile_values(nodes: Iterable[Node]) -> set[Node]:
         if sees_tile and not isinstance(node.action, Reduce):
             tiles.add(node)
     return tiles
+
+
+def tile_slices(graph: Graph) -> list[tuple[Dim, Dim]]:
+    """In elements: where each slice of a tile value starts, and how long its axis is."""
+    tiles = tile_values(graph.nodes)
+    slices = ((node.operands[0].shape, x) for node, x in graph.find(Slice) if node in tiles)
+    return [(x.start * volume(shape[x.axis + 1 :]), volume(shape[x.axis :])) for shape, x in slices]

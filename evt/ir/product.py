@@ -106,7 +106,7 @@ class Product:
         paired = ["a function in which columns that lie apart meet"] if self.pairing else []
         return [*(variant.noun for variant in self.variants), *paired]
 
-    @property
+    @cached_property
     def batch(self) -> Shape:
         """The leading axes of `a @ b`."""
         pairs = zip_longest(self.a.shape[-3::-1], self.b.shape[-3::-1], fillvalue=ONE)

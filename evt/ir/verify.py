@@ -145,7 +145,8 @@ def _axes(action: Action) -> tuple[int, ...]:
 
 
 def _has_shape(graph: Graph, node: Node, spec: Spec) -> bool:
-    return tuple(size.substitute(dict(graph.bindings)) for size in node.shape) == spec.shape
+    bindings = dict(graph.bindings)
+    return tuple(size.substitute(bindings) for size in node.shape) == spec.shape
 
 
 def _broadcasts(graph: Graph, operand: Node, node: Node) -> bool:

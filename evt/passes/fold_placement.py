@@ -207,8 +207,7 @@ class Placer:
         operands = self._reduction_operands(piece, action, reduced.where(*mask), extents)
         value = element(node, whole, *operands, name=action.reducer.name)
         kept = replace(kept, bounds=tuple(bound for bound in view.bounds if bound not in mask))
-        left = "".join(axis for axis in axes if axis not in over)
-        return Piece(value, kept, 1 if "n" in over else piece.width, left)
+        return Piece(value, kept, 1 if "n" in over else piece.width, whole.kept(axes))
 
     def _reduce_blocks(
         self, piece: Piece, node: Node, action: nodes.Reduce, reduced: View

@@ -14,7 +14,7 @@ from evt.ir import Node, Target, nodes
 from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
 from evt.ir.dtypes import Kind, i32
 from evt.ir.errors import OTHER_TILE, FusionError
-from evt.ir.graph import Graph, tile_values, walk
+from evt.ir.graph import Graph, tile_slices, tile_values, walk
 from evt.ir.index import Index
 from evt.ir.pairing import Pairing
 from evt.ir.reducers import AMAX
@@ -61,10 +61,9 @@ def fold_views(graph: Graph, target: Target) -> Graph:
 
 def _pairings(graph: Graph) -> Iterator[Pairing]:
     """Those that the function's slices suggest. The innermost slices are the last."""
-    tiles, n = tile_values(graph.nodes), graph.product.n
-    slices = [(node.operands[0].shape, x) for node, x in graph.find(nodes.Slice) if node in tiles]
-    starts = [x.start * volume(shape[x.axis + 1 :]) for shape, x in slices[::-1]]
-    widths = {volume(shape[x.axis :]).constant or 0 for shape, x in slices} | {n.constant or 0}
+    slices, n = tile_slices(graph), graph.product.n
+    starts = [start for start, _ in slices[::-1]]
+    widths = {width.constant or 0 for _, width in slices} | {n.constant or 0}
     found = [Pairing(n / 2, n)] * (n / 2 in starts)
     for distance in dict.fromkeys(x.constant for x in starts if x.constant):
         periods = sorted(x for x in {2 * distance, *widths} if x >= 2 * distance and x % 2 == 0)

@@ -4,14 +4,10 @@ import pytest
 
 import evt
 from tests.autodiff.compare import compare, normal, quarters, torch
+from tests.inductor.models import rotate_half
 
 F = torch.nn.functional
 M, K = 6, 8
-
-
-def rotate_half(x):
-    x1, x2 = x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
-    return torch.cat((-x2, x1), dim=-1)
 
 
 def rope(heads, cos, sin):

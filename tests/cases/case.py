@@ -25,6 +25,12 @@ SPLIT = (
 EMPTY = ({"m": 0, "n": 8, "k": 64}, {"m": 8, "n": 0, "k": 64}, {"m": 136, "n": 264, "k": 0})
 
 
+def group_ends(rng, shape, sizes):
+    ends = np.sort(rng.integers(0, sizes["m"] + 1, shape))
+    ends[1], ends[-1] = ends[0], sizes["m"]  # The second group is empty.
+    return ends
+
+
 def sizes(*rows, **common):
     """`sizes((1, 8, 64), l=3)` for m, n and k."""
     named = (row if isinstance(row, dict) else dict(zip("mnk", row, strict=True)) for row in rows)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import evt
 from evt import recipes
 from evt.api.kernel import plan_of
-from tests.cases.case import Case, leaves, sizes
+from tests.cases.case import Case, group_ends, leaves, sizes
 from tests.cases.nodes import FAST
 from tests.cases.tensors import to_numpy, to_torch
 
@@ -47,16 +47,10 @@ def _labels(rng, shape, sizes):
     return labels
 
 
-def _offsets(rng, shape, sizes):
-    ends = np.sort(rng.integers(0, sizes["m"] + 1, shape))
-    ends[1], ends[-1] = ends[0], sizes["m"]  # The second expert has no rows.
-    return ends
-
-
 _DATA = {
     "a": _normal,
     "b": _weights,
-    "offsets": _offsets,
+    "offsets": group_ends,
     "table": _table,
     "positions": lambda rng, shape, sizes: rng.integers(0, sizes["p"], shape),
     "labels": _labels,

@@ -3,7 +3,7 @@
 import numpy as np
 
 import evt
-from tests.cases.case import Case, sizes
+from tests.cases.case import Case, group_ends, sizes
 from tests.cases.nodes import COOPERATIVE, FAST, PINGPONG
 
 _PAIRS = sizes((1, 16, 64), (129, 496, 72), (1000, 1008, 328), (2900, 3120, 64))
@@ -109,18 +109,12 @@ def _indices(limit):
     return lambda rng, shape, sizes: rng.permutation(limit + 40)[: shape[0]] - 20
 
 
-def _offsets(rng, shape, sizes):
-    ends = np.sort(rng.integers(0, sizes["m"] + 1, shape))
-    ends[1], ends[-1] = ends[0], sizes["m"]  # The second group is empty.
-    return ends
-
-
 _EXPERTS = {
     "arguments": {"bias": "bf16[l,n]", "weight": "f32[m,1]"},
     "b": "bf16[l,n,k].T",
     "grouped": True,
     "sizes": sizes(*_PAIRS, l=5) + sizes((700, 272, 64), l=64),
-    "data": {"offsets": _offsets},
+    "data": {"offsets": group_ends},
     "targets": ("sm90",),
     "tolerance": FAST,
 }

@@ -3,7 +3,7 @@
 import numpy as np
 
 import evt
-from tests.cases.case import Case, sizes
+from tests.cases.case import Case, group_ends, sizes
 
 FAST = 2e-3
 SM90 = ("sm90",)
@@ -55,10 +55,6 @@ def by_position(acc, residual, table):
     return acc * table + residual, acc.amax(-1)
 
 
-def _offsets(rng, shape, sizes):
-    return np.sort([*rng.integers(sizes["m"] + 1, size=shape[0] - 1), sizes["m"]])
-
-
 def _tables(width):
     return dict.fromkeys(("cos", "sin"), f"bf16[m,{width}]")
 
@@ -102,7 +98,7 @@ CASES = [
         b=["bf16[l,n/2,k].T"] * 2,
         grouped=True,
         sizes=sizes((1, 64, 64), (1000, 576, 328), l=5),
-        data={"offsets": _offsets},
+        data={"offsets": group_ends},
     ),
     _on_sm90("rotate_half", rope_in(128), _tables(128), sizes=_widths(128, 3200)),
     _on_sm90("rotate_half_of_half", rope_in(128), _tables(64), sizes=_widths(128, 3200)),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evt.backend.interface import Interface
 from evt.backend.plan.batch_merge import mergeable_strides
 from evt.backend.sm90.runs import MAX_RUNS, runs_of
+from evt.backend.sm90.tile import BAND
 from evt.ir import Graph, Target, nodes
 from evt.ir.product import LONGEST_RUN
 from evt.ir.spec import VECTOR_BYTES
@@ -27,7 +28,7 @@ def slow_main_loop(graph: Graph, target: Target) -> Iterator[str]:
             f"{MAX_RUNS * runs.length}. Its parts and pairs lie no multiple of {LONGEST_RUN} apart."
         )
     for _, partial in graph.find(nodes.Partial):
-        rows, unit = partial.reduction.block, 64 if target.family == "sm90" else 128
+        rows, unit = partial.reduction.block, BAND if target.family == "sm90" else 128
         if rows % unit and partial.reduction.domain is None:
             yield (
                 f"Each element goes through the workspace, since blocks of {rows} rows are not "

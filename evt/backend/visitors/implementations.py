@@ -265,8 +265,10 @@ def reducer_type(reducer: Reducer, reduction: Node) -> str:
     return f"{reducer.cpp}<{cpp.fragment_type(reduction.operands[0].dtype)}>"
 
 
-def _flags(**flags: bool) -> str:
-    return ", ".join(f"/*{name}=*/{str(flag).lower()}" for name, flag in flags.items())
+def _flags(**flags: bool | str) -> str:
+    """A string is a condition in C++."""
+    spelled: dict[bool | str, str] = {True: "true", False: "false"}
+    return ", ".join(f"/*{name}=*/{spelled.get(flag, flag)}" for name, flag in flags.items())
 
 
 def _reduce_group(context: Context, node: Node) -> Visitor:
@@ -282,9 +284,8 @@ def _partial(context: Context, node: Node) -> Visitor:
     action = action_of(node, nodes.Partial)
     reduction, member = action.reduction, context.slots[action.slot]
     in_tile = reduction.axes if reduction.domain is None else ""
-    flags = _flags(kOverRows="m" in in_tile, kOverColumns="n" in in_tile)
-    if reduction.block and in_tile:
-        flags = flags.replace("true", f"evt::kIsWholeTiles<Tiling, {reduction.block}>")
+    condition = f"evt::kIsWholeTiles<Tiling, {reduction.block}>" if reduction.block else True
+    flags = _flags(kOverRows="m" in in_tile and condition, kOverColumns="n" in in_tile)
     return Visitor(
         type_name("reduce", member),
         f"evt::Partial<{reducer_type(reduction.reducer, node)}, Sizes, {flags}>",

@@ -124,6 +124,8 @@ def _edge(context: Context, source: Node, trees: dict[Node, Tree]) -> Edge:
 def _row_step(graph: Graph, phase: Node) -> int:
     """More than 1 where all that it does is store the first row of each block."""
     blocks = {x.reduction.block for _, x in graph.find(nodes.Partial)} - {0}
+    if not blocks:
+        return 1
     sinks = [x.action for x in walk([phase]) if isinstance(x.action, nodes.Store | nodes.Partial)]
     for block in sorted(blocks, reverse=True):
         stores = (x.view for x in sinks if isinstance(x, nodes.Store))

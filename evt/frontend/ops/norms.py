@@ -11,7 +11,6 @@ from evt.frontend.ops.composites import as_float, detach, only_defaults, power
 from evt.frontend.trace.size import as_axis, as_dim, as_sequence, as_size, either
 from evt.frontend.trace.size_guards import describe
 from evt.frontend.trace.value import Value, as_number, as_value, cast
-from evt.ir.dims import volume
 from evt.ir.dtypes import as_dtype, f32
 from evt.ir.errors import ShapeError, TraceError
 
@@ -80,7 +79,7 @@ def normalize(x: Value, p: Any = 2.0, dim: Any = 1, eps: Any = 1e-12, out: Any =
 
 def _variance(x: Value, dim: Any, keepdim: bool, correction: Any) -> Value:
     x = as_float(x)
-    count = as_size(volume(x.node.shape[axis] for axis in reductions.axes_of(x, dim)))
+    count = as_size(reductions.count_of(x, reductions.axes_of(x, dim)))
     freedom = fn.maximum(as_value(count) - correction, 0)
     return reductions.spread(x, dim, keepdim) / freedom
 

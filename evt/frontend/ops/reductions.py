@@ -70,7 +70,7 @@ def _reduce(reducer: Reducer, x: Value, axes: Axes) -> Value:
     return new_value(Reduce(reducer, axes), [x], reducer.result_type(x.dtype), shape)
 
 
-def _count(x: Value, axes: Axes) -> Dim:
+def count_of(x: Value, axes: Axes) -> Dim:
     return volume(x.node.shape[axis] for axis in axes)
 
 
@@ -83,7 +83,7 @@ def _total(reducer: Reducer, x: Value, axes: Axes) -> Value:
     else:
         # 8-bit terms would limit a whole matrix to 2**23 elements, which is too few to assume.
         may_fit = x.dtype is boolean or (x.dtype in _LARGEST_TERM and len(axes) == 1)
-        is_small = may_fit and fits_i32(_count(x, axes), _LARGEST_TERM[x.dtype])
+        is_small = may_fit and fits_i32(count_of(x, axes), _LARGEST_TERM[x.dtype])
     if is_small:
         return stored_as_i32(_reduce(reducer, x, axes), i64)
     return _reduce(reducer, cast(x, i64), axes)
@@ -93,11 +93,11 @@ def _sum(x: Value, axes: Axes) -> Value:
     """That of a softmax times its logarithm, or times its logits, takes one pass too."""
     if (found := find_entropy(x.node, axes)) is None:
         return _total(SUM, x, axes)
-    logits, sign, is_of_logits = Value(found[0]), *found[1:]
+    logits = Value(found.logits)
     total = -_reduce(ENTROPY, logits, axes)
-    if is_of_logits:
+    if found.is_of_logits:
         total += _reduce(LOGSUMEXP, logits, axes)
-    return where(apply_op(OPS["gt"], as_size(_count(x, axes)), 0), total * sign, 0.0)
+    return where(apply_op(OPS["gt"], as_size(count_of(x, axes)), 0), total * found.sign, 0.0)
 
 
 def _extreme(reducer: Reducer, x: Value, axes: Axes) -> Value:
@@ -108,7 +108,7 @@ def _extreme(reducer: Reducer, x: Value, axes: Axes) -> Value:
 def _mean(x: Value, axes: Axes) -> Value:
     # A sum of integers could wrap where their mean would not.
     total = _reduce(SUM, x if x.dtype.kind is Kind.FLOAT else cast(x, f32), axes)
-    return total / as_size(_count(x, axes))
+    return total / as_size(count_of(x, axes))
 
 
 def _logsumexp(x: Value, axes: Axes) -> Value:
@@ -125,14 +125,14 @@ def _logsumexp(x: Value, axes: Axes) -> Value:
 
 
 def _argmax(x: Value, axes: Axes) -> Value:
-    if len(axes) == 1 or fits_i32(_count(x, axes)):
-        check_positions(_count(x, axes))
+    if len(axes) == 1 or fits_i32(count_of(x, axes)):
+        check_positions(count_of(x, axes))
         return _reduce(ARGMAX, x, axes)
     # Too many elements for a tile's 32-bit positions: find the row, and the place in it.
     first, rest = axes[:1], axes[1:]
     peaks = _reduce(AMAX, x, rest)
     is_best = (peaks == _reduce(AMAX, peaks, first)) | (peaks != peaks)
-    positions = cast(iota(peaks, axes[0]), i64) * as_size(_count(x, rest)) + _argmax(x, rest)
+    positions = cast(iota(peaks, axes[0]), i64) * as_size(count_of(x, rest)) + _argmax(x, rest)
     return _reduce(AMIN, where(is_best, positions, AMIN.identity_of(i64)), first)
 
 

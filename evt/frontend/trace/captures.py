@@ -130,13 +130,14 @@ class Captures:
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """One of PyTorch's functions, on real tensors."""
-        name, sources = _name_of(function), _tensors_in((args, kwargs))
+        name = _name_of(function)
         if self.is_paused or (current().is_busy and name not in _READS):
             return function(*args, **kwargs)
         if name == "__getitem__" and _has_traced_bound(args[1]) and _is_on_device(args[0]):
             return current().library.call_method(name, *args)  # PyTorch would fix that size.
         if _writes(name, kwargs):
             self._note_write()
+        sources = _tensors_in((args, kwargs))
         result = function(*args, **kwargs)
         made = _tensors_in(result)
         if not made and (name not in _DESCRIPTIONS or any(id(x) in self._steps for x in sources)):
