@@ -51,6 +51,9 @@ from evt.ir.dtypes import bf16, e4m3, e5m2, f16, f32, i8, i32, i64, u8
 from evt.ir.dtypes import boolean as bool
 from evt.ir.errors import Error
 from evt.passes.manager import Pass
+from evt.version import VERSION as _VERSION
+
+__version__ = _VERSION
 
 __all__ = [
     "Config",

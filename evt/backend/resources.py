@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -19,7 +18,6 @@ def library_dir() -> Path:
     return _ROOT / "cutlass_library"
 
 
-@cache
 def headers(*names: str) -> dict[str, str]:
     """The text of these headers of ours, and of those that they include, by path."""
     found: dict[str, str] = {}

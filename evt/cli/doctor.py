@@ -19,6 +19,7 @@ from evt.build import cache, toolchain
 from evt.build.nvcc_log import first_errors
 from evt.ir.errors import BuildError, Error
 from evt.runtime import driver
+from evt.version import VERSION
 
 # It takes every step of nvcc, the headers of CUDA, CCCL and CUTLASS, and the static runtime.
 _TRIAL = """
@@ -38,6 +39,7 @@ _NEEDS = {
 def doctor() -> None:
     """Show which tools are here, and what works without those that are missing."""
     probes: dict[str, Callable[[], str]] = {
+        "evt": lambda: VERSION,
         "Python": platform.python_version,
         "nvcc": _nvcc,
         "C++ compiler": _host_compiler,

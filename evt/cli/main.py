@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +22,20 @@ _BAD_INPUT = 2
 def cmake_dir() -> None:
     """Print the folder of evt's CMake package, for evt_DIR."""
     typer.echo(Path(evt.__file__).absolute().with_name("cmake"))
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        typer.echo(f"evt {evt.__version__}")
+        raise typer.Exit
+
+
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print evt's version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _command(function: Callable[..., None]) -> Callable[..., None]:
@@ -45,6 +59,7 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
 
 def _make_app() -> typer.Typer:
     app = typer.Typer(
+        callback=_common_options,
         help=evt.__doc__,
         no_args_is_help=True,
         add_completion=False,

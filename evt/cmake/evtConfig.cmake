@@ -74,8 +74,9 @@ function(evt_add_kernel name)
 
   add_library(${name} STATIC)
   # Each source has its own architectures, which a target's property cannot say.
-  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF CUDA_SEPARABLE_COMPILATION OFF
-                                           POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(${name} PROPERTIES
+    CUDA_ARCHITECTURES OFF CUDA_SEPARABLE_COMPILATION OFF
+    POSITION_INDEPENDENT_CODE ON CUDA_VISIBILITY_PRESET hidden)
   target_include_directories(${name} INTERFACE "${folder}")
   target_include_directories(${name} SYSTEM PRIVATE "${cutlass}")
   target_compile_features(${name} PRIVATE cuda_std_17)

@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <initializer_list>
 
+#include "one_version.hpp"
+
 #define EVT_EXPORT extern "C" __attribute__((visibility("default")))
 
 #define EVT_TRY(...)                                              \
@@ -24,7 +26,9 @@ namespace evt {
 
 enum Status : int { kSuccess = 0, kBadArgument = 1, kWrongDevice = 2, kCudaError = 3 };
 
+inline namespace thread_state {  // See one_version.hpp.
 inline thread_local char const* last_error = "";
+}
 
 inline Status fail(Status status, char const* message) {
   last_error = message;

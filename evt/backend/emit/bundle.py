@@ -3,8 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from evt.backend import resources, tma
-from evt.backend.emit.render import node_headers, render, render_header, render_template
+from evt.backend import tma
+from evt.backend.emit.render import (
+    library_headers,
+    node_headers,
+    render,
+    render_header,
+    render_template,
+)
 from evt.backend.families import FAMILIES
 from evt.backend.plan.planner import Plan
 from evt.ir import Target
@@ -40,7 +46,7 @@ def bundle_dispatch(plans: Sequence[Plan]) -> Bundle:
     choices = [(plan.interface.name, _card_test(plan.target)) for plan in reversed(kernels)]
     header, source = f"{name}.h", f"{name}.cu"
     files = {
-        **resources.headers("core/launch.hpp"),
+        **library_headers("core/launch.hpp"),
         header: render_header(common),
         source: render_template("dispatch.cu.j2", plan=common, choices=choices),
     }
@@ -62,7 +68,7 @@ def bundle_types(plan: Plan) -> Bundle:
     widths = [] if family == "sm80" else _subtile_widths(plan)
     header = f"{plan.interface.name}.hpp"
     text = render_template("types.hpp.j2", plan=plan, includes=includes, subtile_widths=widths)
-    return Bundle({**resources.headers(*includes), header: text}, header, {})
+    return Bundle({**library_headers(*includes), header: text}, header, {})
 
 
 def gencode_flags(target: Target) -> list[str]:

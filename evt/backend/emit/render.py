@@ -36,7 +36,7 @@ def render(plan: Plan) -> Sources:
         plan.interface.name,
         render_template("kernel.cu.j2", plan=plan, includes=includes),
         render_header(plan),
-        resources.headers(*includes),
+        library_headers(*includes),
     )
 
 
@@ -66,6 +66,14 @@ def node_headers(plan: Plan) -> list[str]:
     return [header for header, is_wanted in wanted.items() if is_wanted]
 
 
+@cache
+def library_headers(*paths: str) -> Mapping[str, str]:
+    """These headers of ours and those that they include, by path, each with the version."""
+    start = f"#pragma once\n\n{render_template('version.j2')}"
+    texts = resources.headers(*paths)
+    return {path: text.replace("#pragma once\n", start) for path, text in texts.items()}
+
+
 def render_template(name: str, **variables: object) -> str:
     return _environment().get_template(name).render(variables)
 
@@ -82,7 +90,9 @@ def _environment() -> "jinja2.Environment":
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals["version"] = VERSION
+    major, minor, patch = map(int, VERSION.split("."))
+    number = 10_000 * major + 100 * minor + patch
+    environment.globals |= {"version": VERSION, "version_number": number}
     environment.filters |= {
         "braces": _braces,
         "comment": names.comment,
