@@ -59,7 +59,7 @@ class Epilogue(Front):
         lowered = traced.lower(specs, traced.target(inputs.device))
         if sizes is not None:
             check_guards(lowered.graph.guards, sizes)
-        return Kernel(function, trace, lowered.best(sizes), inputs)
+        return Kernel(function, trace, lowered.best(sizes), inputs, sizes)
 
     def prebuild(
         self, a: Any, b: Any, /, *args: Any, m: int | Iterable[int], out: Any = None, **kwargs: Any

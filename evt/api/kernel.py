@@ -1,14 +1,17 @@
 """One generated kernel."""
 
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from evt.api.export import Export, bundle_of
 from evt.api.files import encoded, write_files
 from evt.api.front import Front
 from evt.backend.config import Config
-from evt.backend.emit.bundle import bundle_kernel, bundle_types
+from evt.backend.emit.bundle import bundle_types
 from evt.backend.emit.render import explain, render_header
 from evt.backend.plan.planner import Plan, with_defaults
+from evt.backend.targets import get_targets
 from evt.build.library import build
 from evt.build.nvcc_log import spill_bytes
 from evt.call.function import Function, Snapshot
@@ -25,10 +28,15 @@ class Kernel(Front):
     """
 
     def __init__(
-        self, function: Function, trace: Trace, compiled: Compiled, inputs: Inputs
+        self,
+        function: Function,
+        trace: Trace,
+        compiled: Compiled,
+        inputs: Inputs,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__(Snapshot(function, trace.pin(compiled)))
-        self._compiled, self._device = compiled, inputs.device
+        self._compiled, self._device, self._sizes = compiled, inputs.device, sizes
         numbers = {i: x for i, x in enumerate(inputs.arguments) if isinstance(x, int | float)}
         self._plan = with_defaults(compiled.plan, numbers)
 
@@ -62,14 +70,26 @@ class Kernel(Front):
         """What is slow and why, the graph, the visitor tree, the tile and the shared memory."""
         return explain(self._compiled.plan)
 
-    def save(self, directory: str | os.PathLike[str], *, types_only: bool = False) -> Path:
+    def save(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        types_only: bool = False,
+        m: int | Iterable[int] | None = None,
+        targets: str | Iterable[str] = (),
+    ) -> Path:
         """Write the source, the header and the evt headers they need. Returns the source's path.
 
         With `types_only`, `NAME.hpp` takes the place of the first two. A file that is already up
         to date keeps its timestamp.
+
+        With `m`, as in `range(1, 8193)`, or with `targets`, it writes the function's kernels for
+        those numbers of rows and those targets. If there are several, each is a `NAME_*.cu` to be
+        compiled too, and the source picks among them.
         """
-        folder = Path(directory).expanduser()
-        bundle = (bundle_types if types_only else bundle_kernel)(plan_of(self))
+        folder, own = Path(directory).expanduser(), export_of(self)
+        exports = [own.for_target(target) for target in get_targets(targets)] or [own]
+        bundle = bundle_of(exports, m, types_only)
         write_files(folder, encoded(bundle.files))
         return folder / next(iter(bundle.sources), bundle.header)
 
@@ -96,6 +116,10 @@ def compiled_of(kernel: Kernel) -> Compiled:
 
 def plan_of(kernel: Kernel) -> Plan:
     return kernel._plan
+
+
+def export_of(kernel: Kernel) -> Export:
+    return Export(kernel._compiled.lowered, kernel._plan, kernel._sizes)
 
 
 def picture_of(kernel: Kernel, file_format: str) -> bytes:

@@ -1,6 +1,7 @@
 """The targets, and which of a target's kernels a product can use."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from evt.ir import Target
@@ -72,6 +73,13 @@ def get_target(name: object) -> Target:
     if match is None or _native_target(int(match[1] + match[2])) is None:
         raise TargetError(f"evt has no target {name!r}; it has {', '.join(TARGETS)}")
     return target_for_capability(int(match[1] + match[2]))
+
+
+def get_targets(names: object) -> list[Target]:
+    """Each once. A name may also be several, with commas between."""
+    words = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    parts = (part for word in words for part in str(word).strip(", ").split(","))
+    return list(dict.fromkeys(map(get_target, parts)))
 
 
 def target_for_capability(capability: int, operand: DType | None = None) -> Target:

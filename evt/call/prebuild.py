@@ -29,7 +29,7 @@ def prebuild(function: Function, inputs: Inputs, out: Any, m: Any) -> dict[Compi
     """The kernels that the calls will run. Under `tune`, all that they will try."""
     # For each first choice, the lists of those that may take its place.
     choices: dict[Compiled, dict[tuple[Config, ...], None]] = {}
-    counts, device = _row_counts(m), inputs.device
+    counts, device = row_counts(m), inputs.device
     traces: dict[Lowered, Trace] = {}
     # Calls that have the same options are planned once.
     wishes: dict[tuple[reuse.Equals, tuple[Config, ...]], None] = {}
@@ -56,7 +56,7 @@ def prebuild(function: Function, inputs: Inputs, out: Any, m: Any) -> dict[Compi
     return {x: traces[x.lowered] for kernels in chosen.values() for x in kernels}
 
 
-def _row_counts(m: Any) -> list[int]:
+def row_counts(m: Any) -> list[int]:
     try:
         counts = sorted(set(map(operator.index, m if isinstance(m, Iterable) else [m])))
     except TypeError:

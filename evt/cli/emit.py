@@ -2,27 +2,21 @@
 
 import difflib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from evt.api.export import Export, bundle_of
 from evt.api.files import encoded, outdated, write_files
-from evt.api.kernel import plan_of
-from evt.backend.emit.bundle import (
-    Bundle,
-    bundle_dispatch,
-    bundle_kernel,
-    bundle_types,
-    gencode_flags,
-)
-from evt.backend.plan.planner import Plan
+from evt.api.kernel import export_of
+from evt.backend.emit.bundle import Bundle, gencode_flags
 from evt.build.toolchain import cutlass_include_dir
 from evt.cli.loading import dependencies
 from evt.cli.request import Request
-from evt.ir.errors import ArgumentError
+from evt.cli.values import read_rows
 
 
 def emit(
@@ -30,6 +24,10 @@ def emit(
     folder: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="Where the files go.")
     ] = Path(),
+    rows: Annotated[
+        str | None,
+        Option("--m", "-m", metavar="ROWS", help="As in 1:8192: pick the kernel by m, at launch."),
+    ] = None,
     types_only: Annotated[
         bool, Option("--types-only", help="Just the types, for a kernel of your own.")
     ] = False,
@@ -41,8 +39,13 @@ def emit(
     ] = False,
 ) -> None:
     """Write the .cu, its header, and the evt headers that it includes."""
-    bundle = _bundle([plan_of(kernel) for kernel in request.lower()], types_only)
-    folder, files = folder.expanduser(), encoded(bundle.files)
+    folder = folder.expanduser()
+    m = None if rows is None else read_rows(rows)
+    exports = [export_of(kernel) for kernel in request.lower()]
+    bundle = bundle_of(exports, m, types_only)
+    if m is not None:
+        _note_open_sizes(exports[0])
+    files = encoded(bundle.files)
     manifest = _manifest(bundle, folder.absolute()) if as_json else None
     if check:
         _check(folder, files)
@@ -58,12 +61,10 @@ def emit(
         typer.echo(f"wrote {count} of evt's headers in {folder / 'evt'}")
 
 
-def _bundle(plans: Sequence[Plan], types_only: bool) -> Bundle:
-    if len(plans) == 1:
-        return (bundle_types if types_only else bundle_kernel)(plans[0])
-    if types_only:
-        raise ArgumentError("the types are those of one target; emit each under its own --name")
-    return bundle_dispatch(plans)
+def _note_open_sizes(export: Export) -> None:
+    if export.sizes is None and export.assumed:
+        advice = "for other sizes, write them as numbers in the specs"
+        typer.echo(f"evt: note: the kernels are chosen for {export.assumed}; {advice}", err=True)
 
 
 def _check(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import evt
-from evt.backend.targets import get_target
+from evt.backend.targets import get_targets
 from evt.cli import values
 from evt.cli.loading import load, running_users_code
 from evt.ir import Graph, Target
@@ -89,8 +89,7 @@ class Request:
 
     def _targets(self) -> Sequence[Target | None]:
         """None stands for the function's own."""
-        names = (name for word in self.targets or () for name in word.strip(", ").split(","))
-        return list(dict.fromkeys(map(get_target, names))) or [None]
+        return get_targets(self.targets or ()) or [None]
 
     def _options(self, target: Target | None, dump: object) -> dict[str, Any]:
         """Only those that were given, so that the function keeps the rest of its own."""

@@ -2,8 +2,9 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import evt
@@ -93,6 +94,20 @@ def read_config(words: Sequence[str]) -> list[tuple[Target | None, dict[str, Any
         }
         configs.append((get_target(prefix) if prefix else None, fields))
     return configs
+
+
+def read_rows(text: str) -> Iterator[int]:
+    """`1:8192`, with both ends, or one number, or several of either with commas between."""
+    ranges = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:(?::|-|\.\.)\s*(\d+)\s*)?", part)
+        if not match or not (counts := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise ArgumentError(
+                f"cannot read --m {text!r}; give the fewest and the most rows, as in 1:8192, "
+                "or a list, as in 1:16,32,4096"
+            )
+        ranges.append(counts)
+    return chain(*ranges)
 
 
 def _split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -1,6 +1,6 @@
 # evt_add_kernel(<name> FUNCTION <FILE.py:NAME | module:NAME> ARGUMENTS <a> <b> <argument>...
-#                [TARGETS <sm>...] [OPTIONS <option of `evt emit`>...] [DEPENDS <file>...]
-#                [TYPES_ONLY])
+#                [TARGETS <sm>...] [M <fewest rows>:<most rows>]
+#                [OPTIONS <option of `evt emit`>...] [DEPENDS <file>...] [TYPES_ONLY])
 #
 # Makes the library <name>, whose header is <name>.h. With TYPES_ONLY, the header is <name>.hpp, and
 # what links the library gets its include folders and flags, but chooses its own architectures.
@@ -32,10 +32,10 @@ function(_evt_json_list result json)
 endfunction()
 
 function(evt_add_kernel name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg TYPES_ONLY FUNCTION "ARGUMENTS;TARGETS;OPTIONS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg TYPES_ONLY "FUNCTION;M" "ARGUMENTS;TARGETS;OPTIONS;DEPENDS")
   if(DEFINED arg_UNPARSED_ARGUMENTS OR NOT DEFINED arg_FUNCTION)
     message(FATAL_ERROR "evt_add_kernel(${name}) needs FUNCTION FILE.py:NAME, and takes ARGUMENTS, "
-                        "TARGETS, OPTIONS, DEPENDS and TYPES_ONLY")
+                        "TARGETS, M, OPTIONS, DEPENDS and TYPES_ONLY")
   endif()
   if(NOT CMAKE_CUDA_COMPILER_LOADED)
     message(FATAL_ERROR "evt_add_kernel(${name}) needs CUDA among the project's LANGUAGES")
@@ -44,6 +44,9 @@ function(evt_add_kernel name)
   get_property(command GLOBAL PROPERTY EVT_COMMAND)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/evt_generated/${name}")
   list(TRANSFORM arg_TARGETS PREPEND "--target=")
+  if(DEFINED arg_M OR "M" IN_LIST arg_KEYWORDS_MISSING_VALUES)
+    list(APPEND arg_OPTIONS "--m=${arg_M}")
+  endif()
   if(arg_TYPES_ONLY)
     list(APPEND arg_OPTIONS --types-only)
   endif()

@@ -138,6 +138,11 @@ class Product:
         return bool(self.batch) and not (self.grouped or self.merges_rows)
 
     @property
+    def shares_b(self) -> bool:
+        """Whether all rows of all batch entries meet the same matrix."""
+        return len(self.b.shape) == 2
+
+    @property
     def shape(self) -> Shape:
         return self.extents(self.axes_of(None))
 

@@ -1,10 +1,10 @@
 """Spares builds: among kernels as fast as each other and with the same bits, a built one wins."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evt.backend.config import Config
+from evt.backend.plan.row_ranges import fewest
 from evt.compiler.lowering import Compiled, Lowered
 
 
@@ -27,9 +27,6 @@ class Equals(NamedTuple):
 def cover(calls: Iterable[Equals], device: int | None) -> dict[Equals, Compiled]:
     """Few kernels for all the calls. Once they are built, each call prefers the one given here."""
     options = {call: list(call.kernels()) for call in calls}
-    taken = {x for kernels in options.values() for x in kernels if x.is_built(device)}
-    taken |= {kernels[0] for kernels in options.values() if len(kernels) == 1}
-    while unserved := [kernels for kernels in options.values() if taken.isdisjoint(kernels)]:
-        ((most_wanted, _),) = Counter(x for kernels in unserved for x in kernels).most_common(1)
-        taken.add(most_wanted)
+    built = (x for kernels in options.values() for x in kernels if x.is_built(device))
+    taken = fewest(options.values(), built)
     return {call: next(x for x in kernels if x in taken) for call, kernels in options.items()}

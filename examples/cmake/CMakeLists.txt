@@ -8,11 +8,13 @@ find_package(CUDAToolkit REQUIRED)
 find_package(evt CONFIG REQUIRED)
 enable_testing()
 
-# Two generated kernels in a plain C++ program. It runs on any card from SM80 on.
+# Two generated functions in a plain C++ program. It runs on any card from SM80 on.
+# The first picks its kernel by the card and by m.
 evt_add_kernel(linear_gelu
   FUNCTION kernels.py:linear_gelu
-  ARGUMENTS "bf16[m,k]" "bf16[n,k].T" "bias=bf16[n]"
-  TARGETS sm80 sm90)
+  ARGUMENTS "bf16[m,136]" "bf16[328,136].T" "bias=bf16[328]"
+  TARGETS sm80 sm90
+  M 1:300)
 evt_add_kernel(residual_rms
   FUNCTION kernels.py:residual_rms
   ARGUMENTS "bf16[m,k]" "bf16[n,k].T" "residual=bf16[m,n]" eps=1e-6

@@ -1,21 +1,22 @@
-// Calls two generated kernels through their C headers, and checks what they give.
+// Calls two generated functions through their C headers, and checks what they give.
 #include "linear_gelu.h"
 #include "residual_rms.h"
 #include "testing.h"
 
 constexpr int m = Product::m, n = Product::n, k = Product::k;
 
-void run_linear_gelu(Product& product, cudaStream_t stream) {
-  Buffer<bf16> bias(n, product.random), out(m * n);
+void run_linear_gelu(Product& product, int rows, cudaStream_t stream) {
+  Buffer<bf16> bias(n, product.random), out(rows * n);
 
   linear_gelu_arguments args = linear_gelu_defaults();
-  args.m = m, args.n = n, args.k = k;
+  args.m = rows, args.n = n, args.k = k;
   linear_gelu_dense_strides(&args);
   args.a = product.a.data();
   args.b = product.b.data();
   args.bias = bias.data();
   args.out = out.data();
 
+  // Its size is that of the kernel which these sizes get.
   Buffer<char> const workspace(linear_gelu_workspace_size(&args));
   if (linear_gelu_launch(&args, workspace.data(), workspace.size(), stream)) {
     fail(linear_gelu_error());
@@ -23,7 +24,7 @@ void run_linear_gelu(Product& product, cudaStream_t stream) {
   require(cudaStreamSynchronize(stream));
   out.fetch();
 
-  for (int row = 0; row < m; ++row) {
+  for (int row = 0; row < rows; ++row) {
     for (int column = 0; column < n; ++column) {
       double const x = product.at(row, column) + bias[column];
       double const gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
@@ -32,12 +33,14 @@ void run_linear_gelu(Product& product, cudaStream_t stream) {
       expect("out", out[row * n + column], gelu, allowed);
     }
   }
-  std::puts("linear_gelu: ok");
+  std::printf("linear_gelu at m = %d: ok\n", rows);
+}
 
-  args.a = nullptr;
-  if (linear_gelu_launch(&args, workspace.data(), workspace.size(), stream) != 1) {
-    fail("a bad argument was not refused");
-  }
+void give_a_bad_argument(cudaStream_t stream) {
+  linear_gelu_arguments args = linear_gelu_defaults();
+  args.m = m, args.n = n, args.k = k;
+  linear_gelu_dense_strides(&args);  // But no addresses.
+  if (linear_gelu_launch(&args, nullptr, 0, stream) != 1) fail("a bad argument was not refused");
   std::printf("linear_gelu refuses a bad argument: %s\n", linear_gelu_error());
 }
 
@@ -80,7 +83,8 @@ int main() {
   cudaStream_t stream;
   require(cudaStreamCreate(&stream));
   Product product;
-  run_linear_gelu(product, stream);
+  for (int rows : {1, 16, m}) run_linear_gelu(product, rows, stream);
+  give_a_bad_argument(stream);
   run_residual_rms(product, stream);
   require(cudaStreamDestroy(stream));
 }

@@ -42,6 +42,12 @@ def refusal(run, *words):
         ((*BIASED, "-t", "80,90", "--config", "sm90:tile=8x8x8"), "does not work here"),
         ((*BIASED, "-t", "80,90", "--types-only"), "one target"),
         (("kernels.py:two", "bf16[m,k]", "bf16[l,k,n]", "--grouped", "--types-only"), "grouped"),
+        ((*BIASED, "--m", "8192:1"), "as in 1:8192"),
+        ((*BIASED, "--m", "1:"), "as in 1:8192"),
+        ((*BIASED, "--m", "-4"), "as in 1:8192"),
+        ((*BIASED, "--m", f"1:{10**30}"), "at most"),
+        ((*BIASED, "--m", "1:64", "--types-only"), "take no m"),
+        (("kernels.py:two", "bf16[16,k]", "bf16[k,n]", "--m", "1:64"), "always has 16 rows"),
         ((*BIASED, "-o", "kernels.py/out"), "Not a directory"),
     ],
 )

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.cli.cmake_example import build_example, call, configure, needs_cmake
@@ -9,6 +11,7 @@ cmake_minimum_required(VERSION 3.20)
 project(test LANGUAGES CUDA)
 find_package(evt CONFIG REQUIRED)
 evt_add_kernel(scaled FUNCTION "my kernels.py:f" ARGUMENTS "BF16[M, K]" bf16[n,k].T TARGETS sm_90a)
+evt_add_kernel(rows FUNCTION evt.recipes:linear ARGUMENTS bf16[m,64] bf16[64,512] M 1,4096)
 """
 
 
@@ -23,6 +26,7 @@ def test_an_edit_to_an_imported_file_regenerates(tmp_path):
     commands = call("ninja", "-C", build, "-t", "commands")
     for flag in ("-fmad=false", "--expt-relaxed-constexpr", "-DNDEBUG", "code=sm_90a"):
         assert flag in commands
+    assert len(re.findall(r"code=sm_90a.* -c .*/rows_sm90_\d+x\d+\.cu", commands)) == 2
 
     (source / "factor.py").write_text("X = 4.5\n")
     call("ninja", "-C", build, "build.ninja")
@@ -34,4 +38,5 @@ def test_the_example_builds(tmp_path):
     """Its `own_kernel` has just the types, inside a kernel from CUTLASS's builders."""
     build_example(tmp_path)
     assert (tmp_path / "two_kernels").is_file()
+    assert len(list(tmp_path.glob("evt_generated/linear_gelu/*_sm90_*.cu"))) > 1
     assert (tmp_path / "own_kernel").is_file()

@@ -9,7 +9,8 @@ pytestmark = [pytest.mark.gpu, needs_cmake]
 def test_the_example_builds_and_checks_its_results(tmp_path):
     build_example(tmp_path)
     output = call(tmp_path / "two_kernels")
-    assert "linear_gelu: ok" in output
+    for m in (1, 16, 300):
+        assert f"linear_gelu at m = {m}: ok" in output
     assert "a is null" in output
     assert "residual_rms: ok" in output
     if driver.compute_capability(0) == 90:

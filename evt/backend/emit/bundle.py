@@ -1,9 +1,10 @@
-"""The files that go into a C++ project: a kernel, one kernel for each card, or just the types."""
+"""The files for a C++ project: a kernel, several behind one function, or just the types."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from evt.backend import tma
+from evt.backend.config import Config
 from evt.backend.emit.render import (
     library_headers,
     node_headers,
@@ -12,6 +13,7 @@ from evt.backend.emit.render import (
     render_template,
 )
 from evt.backend.families import FAMILIES
+from evt.backend.names import Scope
 from evt.backend.plan.planner import Plan
 from evt.ir import Target
 from evt.ir.errors import TargetError
@@ -25,6 +27,18 @@ class Bundle:
     sources: Mapping[str, Target | None]
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The kernels of one target."""
+
+    plans: Mapping[int, Plan]  # By the most rows that each serves. The last serves any more, too.
+    assumed: str = ""  # What the choice took the open sizes to be: "n = 4096, k = 4096".
+
+    @property
+    def first(self) -> Plan:
+        return next(iter(self.plans.values()))
+
+
 def bundle_kernel(plan: Plan) -> Bundle:
     rendered = render(plan)
     header, source = f"{rendered.name}.h", f"{rendered.name}.cu"
@@ -32,24 +46,33 @@ def bundle_kernel(plan: Plan) -> Bundle:
     return Bundle(files, header, {source: plan.target})
 
 
-def bundle_dispatch(plans: Sequence[Plan]) -> Bundle:
+def bundle_dispatch(choices: Sequence[Choice]) -> Bundle:
     """Plans of one function, as `NAME_sm80.cu` and so on, behind the entry points of `NAME.h`."""
-    plans = sorted(plans, key=lambda plan: plan.target.architectures[0][0])
-    first, name = plans[0], plans[0].interface.name
-    targets = ", ".join(plan.target.name for plan in plans)
-    if any(plan.interface.members != first.interface.members for plan in plans):
+    choices = sorted(choices, key=lambda choice: choice.first.target.architectures[0][0])
+    first, name = choices[0].first, choices[0].first.interface.name
+    targets = ", ".join(choice.first.target.name for choice in choices)
+    if any(choice.first.interface.members != first.interface.members for choice in choices):
         raise TargetError(
             f"the passes give {name} different arguments on {targets}; emit each target by itself"
         )
-    kernels = [_renamed(plan, f"{name}_{plan.target.name}") for plan in plans]
+    kernels: list[Plan] = []
+    cards = []
+    for choice in reversed(choices):
+        own = _with_own_names(choice)
+        kernels += own.values()
+        ranges = [(rows, own[plan.config].interface.name) for rows, plan in choice.plans.items()]
+        cards.append((_card_test(choice.first.target), ranges))
     common = replace(first, target=replace(first.target, name=targets))
-    choices = [(plan.interface.name, _card_test(plan.target)) for plan in reversed(kernels)]
     header, source = f"{name}.h", f"{name}.cu"
-    files = {
-        **library_headers("core/launch.hpp"),
-        header: render_header(common),
-        source: render_template("dispatch.cu.j2", plan=common, choices=choices),
-    }
+    dispatch = render_template(
+        "dispatch.cu.j2",
+        plan=common,
+        kernels=[plan.interface.name for plan in kernels],
+        cards=cards,
+        by_rows=len(kernels) > len(cards),
+        assumed=choices[0].assumed,
+    )
+    files = {**library_headers("core/launch.hpp"), header: render_header(common), source: dispatch}
     sources: dict[str, Target | None] = {source: None}
     for part in map(bundle_kernel, kernels):
         files |= part.files
@@ -95,5 +118,13 @@ def _card_test(target: Target) -> str:
     return " || ".join(f"capability == {capability}" for capability, _ in target.architectures)
 
 
-def _renamed(plan: Plan, name: str) -> Plan:
-    return replace(plan, interface=replace(plan.interface, name=name))
+def _with_own_names(choice: Choice) -> dict[Config, Plan]:
+    """After their target, and if it has several, their tile."""
+    plans, scope = {plan.config: plan for plan in choice.plans.values()}, Scope()
+
+    def renamed(plan: Plan) -> Plan:
+        tile = "_{}x{}".format(*plan.tiling.tile) if len(plans) > 1 else ""
+        name = scope.claim(f"{plan.interface.name}_{plan.target.name}{tile}")
+        return replace(plan, interface=replace(plan.interface, name=name))
+
+    return {config: renamed(plan) for config, plan in plans.items()}

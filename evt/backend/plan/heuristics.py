@@ -36,11 +36,14 @@ class Chooser:
 
     def rank(self, sizes: Mapping[str, int] | None) -> list[Config]:
         """The best for these sizes first. Each runs at any others too."""
-        return [plan.config for plan, _ in self._times(sizes or _USUAL_SIZES)]
+        return [plan.config for plan, _ in self._times(sizes)]
 
-    def equals(self, sizes: Mapping[str, int]) -> tuple[Config, ...]:
-        """The best, and then those that are about as fast and give the very same bits."""
-        (best, least), *_ = times = self._times(sizes)
+    def equals(self, sizes: Mapping[str, int] | None, rows: int = 0) -> tuple[Config, ...]:
+        """The best, and then those that are about as fast and give the very same bits.
+
+        Any `rows` take the place of m, or of l * m where a batch shares b.
+        """
+        (best, least), *_ = times = self._times(sizes, rows)
         close = (plan for plan, time in times if time <= least * _ABOUT_AS_FAST)
         return tuple(plan.config for plan in close if plan.sum_order == best.sum_order)
 
@@ -50,8 +53,10 @@ class Chooser:
             return self.family.complete(self.workload, config) if config.tile else None
         return None
 
-    def _times(self, sizes: Mapping[str, int]) -> list[tuple[GemmPlan, float]]:
-        times = self._estimate(_problem(self.workload.graph, sizes)).tolist()
+    def _times(
+        self, sizes: Mapping[str, int] | None, rows: int = 0
+    ) -> list[tuple[GemmPlan, float]]:
+        times = self._estimate(_problem(self.workload.graph, assumed_sizes(sizes), rows)).tolist()
         return sorted(zip(self._plans, times, strict=True), key=itemgetter(1))
 
     def _refuse(self, candidates: list[Config]) -> NoReturn:
@@ -76,13 +81,18 @@ class Chooser:
         )
 
 
-def _problem(graph: Graph, sizes: Mapping[str, int]) -> Problem:
+def assumed_sizes(sizes: Mapping[str, int] | None) -> Mapping[str, int]:
+    return sizes or _USUAL_SIZES
+
+
+def _problem(graph: Graph, sizes: Mapping[str, int], rows: int) -> Problem:
     product = graph.product
     l, m, n, k = (max(x.evaluate(sizes), 1) for x in (product.l, product.m, product.n, product.k))
-    if product.grouped:
-        m = max(m // l, 1)
-    elif len(product.b.shape) == 2:
+    if product.shares_b:
         # The launcher runs a batch against one matrix as a single product, where it can.
         l, m = 1, l * m
+    m = rows or m
+    if product.grouped:
+        m = max(m // l, 1)
     # Every tile's height is a multiple of 8, so the sizes in between can share one choice.
     return Problem(l, ceil_div(m, 8) * 8, n, k)
