@@ -44,6 +44,12 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> list[str]:
     return list(changes)
 
 
+def names_a_source(folder: Path) -> bool:
+    """Whether what was given as a folder was meant as the file itself."""
+    suffixes = (".cu", ".cuh", ".cpp", ".cc", ".h", ".hpp")
+    return folder.suffix.lower() in suffixes and not folder.is_dir()
+
+
 def encoded(files: Mapping[str, str]) -> dict[str, bytes]:
     return {name: text.encode() for name, text in files.items()}
 

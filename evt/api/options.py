@@ -41,6 +41,8 @@ def _parse(name: str, value: Any) -> Any:
                 return passes
     if name in _EXPECTED:
         raise ArgumentError(f"the option `{name}` must be {_EXPECTED[name]}, not {value!r}")
+    if name in vars(Config()):
+        raise ArgumentError(f"there is no option `{name}`; write config={{{name!r}: {value!r}}}")
     near = difflib.get_close_matches(name.lower(), _EXPECTED, n=1)
     advice = f"did you mean `{near[0]}`?" if near else f"the options are {', '.join(_EXPECTED)}"
     raise ArgumentError(f"there is no option `{name}`; {advice}")

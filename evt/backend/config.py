@@ -6,7 +6,8 @@ from typing import Any
 
 from evt.ir.errors import TargetError
 
-_LENGTHS = {"tile": (3,), "cluster": (2, 3), "warps": (3,)}
+_LENGTHS = {"tile": (3, 2), "cluster": (2, 3), "warps": (3,)}
+_EXAMPLES = {"tile": (128, 256, 64), "cluster": (2, 1), "warps": (2, 2, 1)}
 _CHOICES = {"schedule": ("cooperative", "pingpong"), "raster": ("m", "n")}
 _SWITCHES = ("stream_k", "fast_accum", "swap_operands")
 
@@ -15,7 +16,7 @@ _SWITCHES = ("stream_k", "fast_accum", "swap_operands")
 class Config:
     """evt chooses whatever is left as None. A target ignores the fields that are not its own."""
 
-    tile: tuple[int, int, int] | None = None  # A block's rows, columns and depth.
+    tile: tuple[int, ...] | None = None  # A block's rows, columns and, if given, depth.
     stages: int | None = None  # Of the main loop's pipeline.
     epilogue_stages: int | None = None  # Buffers for each stored tile.
     # FP8 only: leave the sums in the tensor cores' short accumulators. Faster, and less exact.
@@ -75,7 +76,7 @@ def _checked(name: str, value: Any) -> Any:
         # CUTLASS writes a cluster as (m, n, 1).
         if are_counts and len(value) in _LENGTHS[name] and set(value[length:]) <= {1}:
             return tuple(value[:length])
-        wanted = f"{length} positive integers"
+        wanted = f"{length} positive integers, as in {_EXAMPLES[name]}"
     elif name in _CHOICES:
         if str(value).lower() in _CHOICES[name]:
             return value.lower()

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from statistics import mode
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -87,7 +88,10 @@ class Family(Generic[P]):
 
     def complete(self, workload: Workload, given: Config) -> P:
         assert given.tile is not None
-        return self.plan.of(workload, given.tile, given)
+        rows, columns, *depths = given.tile
+        if not depths:
+            depths = [x.tile[2] for x in self.candidates(workload, Config()) if x.tile]
+        return self.plan.of(workload, (rows, columns, mode(depths)), given)
 
 
 def one_by_one(estimate: Callable[[P, Problem], Any]) -> Callable[[Sequence[P]], Estimator]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from evt.backend.cards import capability_of_card
 from evt.ir import Target
 from evt.ir.dims import ONE
 from evt.ir.dtypes import DType, bf16, e4m3, e5m2, f16, f32, i8
@@ -68,17 +69,23 @@ TARGETS = {target.name: target for target in (SM80, SM89, SM90, SM100)}
 
 
 def get_target(name: object) -> Target:
-    """Accept "sm90" as people write it: "SM90", "sm_90a", "90", 90 or "9.0"."""
-    match = re.fullmatch(r"(?:sm|compute)?[-_ ]?(\d+)\.?(\d)[af]?", str(name).strip().lower())
-    if match is None or _native_target(int(match[1] + match[2])) is None:
-        raise TargetError(f"evt has no target {name!r}; it has {', '.join(TARGETS)}")
-    return target_for_capability(int(match[1] + match[2]))
+    """Accept "sm90" as people write it: "SM90", "sm_90a", "90", 90, "9.0", "H100" or "Hopper"."""
+    text = str(name).strip().lower()
+    match = re.fullmatch(r"(?:sm|compute)?[-_ ]?(\d+)\.?(\d)[af]?(\+ptx|-real|-virtual)?", text)
+    capability = int(match[1] + match[2]) if match else capability_of_card(text)
+    if capability is None or _native_target(capability) is None:
+        raise TargetError(
+            f"evt has no target {name!r}; it has {', '.join(TARGETS)}, and takes any compute "
+            "capability from 8.0 on, as `nvidia-smi --query-gpu=compute_cap --format=csv` prints it"
+        )
+    return target_for_capability(capability)
 
 
 def get_targets(names: object) -> list[Target]:
-    """Each once. A name may also be several, with commas between."""
+    """Each once. A name may also be several, as in "80,90", "80;90" or "8.0 9.0"."""
     words = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    parts = (part for word in words for part in str(word).strip(", ").split(","))
+    between = re.compile(r"[,;]|(?<=\d)\s+(?=sm|\d+\.\d)")
+    parts = (part for word in words for part in between.split(str(word).strip(",; ")))
     return list(dict.fromkeys(map(get_target, parts)))
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +11,14 @@ import typer
 from typer import Option
 
 from evt.api.export import Export, bundle_of
-from evt.api.files import encoded, outdated, write_files
+from evt.api.files import encoded, names_a_source, outdated, write_files
 from evt.api.kernel import export_of
 from evt.backend.emit.bundle import Bundle, gencode_flags
 from evt.build.toolchain import cutlass_include_dir
 from evt.cli.loading import dependencies
 from evt.cli.request import Request
 from evt.cli.values import read_rows
+from evt.ir.errors import ArgumentError
 
 
 def emit(
@@ -39,7 +41,9 @@ def emit(
     ] = False,
 ) -> None:
     """Write the .cu, its header, and the evt headers that it includes."""
-    folder = folder.expanduser()
+    if names_a_source(folder := folder.expanduser()):
+        wanted = shlex.join(["-o", str(folder.parent), "--name", folder.stem])
+        raise ArgumentError(f"-o names a folder, since there are several files; write {wanted}")
     m = None if rows is None else read_rows(rows)
     exports = [export_of(kernel) for kernel in request.lower()]
     bundle = bundle_of(exports, m, types_only)

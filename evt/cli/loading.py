@@ -86,7 +86,11 @@ def _import(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise ArgumentError(f"there is no module {name}; for a file, write FILE.py:NAME") from None
+        module, _, last = name.rpartition(".")
+        if last in evt.recipes.__all__ and module in ("", "recipes", "evt"):
+            module = "evt.recipes"
+        form = f"{module}:{last}" if module in sys.modules else "module:NAME"
+        raise ArgumentError(f"there is no module {name}; write {form}, or FILE.py:NAME") from None
 
 
 def _search_first(folder: Path) -> None:

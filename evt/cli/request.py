@@ -1,6 +1,5 @@
 """The arguments that `emit`, `explain` and `draw` share, and the kernels that they ask for."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 import evt
 from evt.backend.targets import get_targets
-from evt.cli import values
+from evt.cli import spelling, values
 from evt.cli.loading import load, running_users_code
 from evt.ir import Graph, Target
 from evt.ir.dtypes import i32
@@ -34,7 +33,12 @@ class Request:
     ] = None
     targets: Annotated[
         list[str] | None,
-        _option("--target", "-t", metavar="SM", help="sm80, sm89, sm90 or sm100. May be repeated."),
+        _option(
+            "--target",
+            "-t",
+            metavar="SM",
+            help="sm80, sm89, sm90, sm100, or a card such as H100. May be repeated.",
+        ),
     ] = None
     name: Annotated[
         str | None, _option("--name", metavar="NAME", help="Of the files and C symbols.")
@@ -57,10 +61,6 @@ class Request:
 
     def lower(self, dump: Callable[[str, Graph], None] | None = None) -> list[evt.Kernel]:
         """One kernel for each target."""
-        # The parser lets unknown options through, so that a negative number is an argument.
-        for word in (self.function, *(self.arguments or ())):
-            if re.match(r"--|-(?!inf)[a-z]", word, re.IGNORECASE):
-                raise ArgumentError(f"there is no option {word}; --help lists them")
         with running_users_code():
             found = load(self.function)
             if isinstance(found, evt.Kernel):
@@ -72,11 +72,13 @@ class Request:
                 return [found]
             if not callable(found):
                 raise ArgumentError(f"{self.function} is no function, but {type(found).__name__}")
-            a, b, args, kwargs = self._call()
-            return [
-                evt.epilogue(found, **self._options(target, dump)).lower(a, b, *args, **kwargs)
-                for target in self._targets()
-            ]
+            epilogues = [evt.epilogue(found, **self._options(x, dump)) for x in self._targets()]
+            try:
+                a, b, args, kwargs = self._call()
+                return [epilogue.lower(a, b, *args, **kwargs) for epilogue in epilogues]
+            except evt.Error:
+                spelling.check_arguments(self.arguments or (), found)
+                raise
 
     def _call(self) -> tuple[Spec, object, list[Any], dict[str, Any]]:
         a, parts, args, kwargs = values.read_call(self.arguments or ())

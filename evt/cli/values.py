@@ -88,7 +88,7 @@ def read_config(words: Sequence[str]) -> list[tuple[Target | None, dict[str, Any
             )
         fields = {
             name.lower().replace("-", "_"): read_value(
-                re.sub(r"(?<=\d)\s*[xX×]\s*(?=\d)", ",", value.strip(", "))
+                re.sub(r"(?<=\d)\s*[xX×*]\s*(?=\d)", ",", value.strip(", "))
             )
             for name, value in zip(parts[::2], parts[1::2], strict=True)
         }

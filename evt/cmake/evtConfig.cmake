@@ -11,6 +11,13 @@
 
 cmake_policy(VERSION 3.20...3.31)
 
+# Installed in an environment's share/cmake/evt, this runs that environment's evt.
+if(NOT EVT_COMMAND AND NOT DEFINED CACHE{Python3_EXECUTABLE}
+   AND CMAKE_CURRENT_LIST_DIR MATCHES "^(.*)/share/cmake/evt$")
+  if(EXISTS "${CMAKE_MATCH_1}/bin/evt")
+    set(EVT_COMMAND "${CMAKE_MATCH_1}/bin/evt")
+  endif()
+endif()
 if(NOT EVT_COMMAND)
   find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
   set(EVT_COMMAND "${Python3_EXECUTABLE}" -m evt)

@@ -7,7 +7,7 @@ import pytest
 import evt
 from evt.api.kernel import plan_of
 from evt.backend.emit.bundle import gencode_flags
-from evt.backend.targets import get_target, target_for_capability
+from evt.backend.targets import get_target, get_targets, target_for_capability
 from evt.build.toolchain import find_nvcc
 from evt.ir.errors import FusionError, TargetError
 from tests.passes.lowering import accesses, lower
@@ -21,9 +21,36 @@ def total(acc, *tiles):
     return sum(tiles, acc)
 
 
-@pytest.mark.parametrize("spelling", ["sm90", "SM90", "sm_90a", " 90 ", 90, "9.0", "compute_90"])
+@pytest.mark.parametrize(
+    "spelling", ["sm90", "SM90", "sm_90a", " 90 ", 90, "9.0", "compute_90", "9.0+PTX", "90a-real"]
+)
 def test_a_target_has_many_spellings(spelling):
     assert get_target(spelling).name == "sm90"
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("H100, NVIDIA H100 80GB HBM3, h200, GH200, Hopper", ["sm90"]),
+        ("NVIDIA A100-SXM4-80GB, A10G, RTX A6000, NVIDIA GeForce RTX 3090 Ti", ["sm80"]),
+        ("L40S, rtx_4090, RTX 6000 Ada Generation, RTX5090", ["sm89"]),
+        ("B200;GB300", ["sm100"]),
+        ("8.0 9.0+PTX", ["sm80", "sm90"]),
+        ("sm 90 sm80", ["sm90", "sm80"]),
+    ],
+)
+def test_cards_and_lists_name_targets(text, names):
+    assert [target.name for target in get_targets(text)] == names
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "depth"),
+    [("sm80", "bf16", 32), ("sm90", "bf16", 64), ("sm90", "e4m3", 128), ("sm100", "bf16", 64)],
+)
+def test_a_tile_may_leave_its_depth_open(target, dtype, depth):
+    operands = {"a": f"{dtype}[m,k]", "b": f"{dtype}[n,k].T"}
+    kernel = lower(plain, target=target, config={"tile": (128, 128)}, **operands)
+    assert kernel.config.tile == (128, 128, depth)
 
 
 @pytest.mark.nvcc
@@ -56,7 +83,8 @@ def test_sm100s_own_int8_kernel_is_not_built_for_10_3(dtype, align, codes):
         ({"a": "f32[m,k]", "b": "f32[k,n]"}, "pass tf32=True"),
         ({"a": "i32[m,k]", "b": "i32[k,n]"}, "convert it to one of f16, bf16"),
         ({"config": {"tiles": (128, 128, 64)}}, "a dict of tile, stages"),
-        ({"config": {"tile": (128, 128)}}, "3 positive integers"),
+        ({"config": {"tile": 128}}, "3 positive integers, as in"),
+        ({"target": "T4"}, "from 8.0 on"),
         ({"config": {"tile": (100, 128, 64)}}, "64, 128, 192 or 256 rows"),
         ({"config": {"schedule": "fast"}}, "'cooperative' or 'pingpong'"),
         ({"config": {"tile": (128, 256, 64), "stages": 8}}, "bytes of shared memory"),

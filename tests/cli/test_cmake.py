@@ -1,8 +1,10 @@
 import re
+import shutil
+import sys
 
 import pytest
 
-from tests.cli.cmake_example import build_example, call, configure, needs_cmake
+from tests.cli.cmake_example import ROOT, build_example, call, configure, needs_cmake
 
 pytestmark = needs_cmake
 
@@ -31,6 +33,29 @@ def test_an_edit_to_an_imported_file_regenerates(tmp_path):
     (source / "factor.py").write_text("X = 4.5\n")
     call("ninja", "-C", build, "build.ninja")
     assert "4.5f" in (build / "evt_generated/scaled/scaled.cu").read_text()
+
+
+@pytest.mark.parametrize("chosen", [None, "EVT_COMMAND", "Python3_EXECUTABLE"])
+def test_it_runs_the_evt_that_printed_its_folder(run, tmp_path, monkeypatch, chosen):
+    environment = tmp_path / "my env"
+    record = environment / "lib/evt_compiler-1.dist-info/RECORD"
+    for file in (record, environment / "bin/evt"):
+        file.parent.mkdir(parents=True)
+        file.write_text("../share/cmake/evt/evtConfig.cmake,,\n")
+    folder = shutil.copytree(ROOT / "evt/cmake", environment / "share/cmake/evt")
+    monkeypatch.syspath_prepend(environment / "lib")
+    assert run("cmake-dir").stdout == f"{folder}\n"
+
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(test NONE)\n"
+        'find_package(evt CONFIG REQUIRED)\nlist(GET EVT_COMMAND 0 first)\nmessage("<${first}>")'
+    )
+    choice = [f"-D{chosen}={sys.executable}"] if chosen else []
+    output = call("cmake", "-B", "build", "-G", "Ninja", f"-Devt_DIR={folder}", *choice)
+    assert f"<{sys.executable if chosen else environment / 'bin/evt'}>" in output
+
+    (folder / "evtConfig.cmake").write_text("# Of an earlier commit.")
+    assert run("cmake-dir").stdout != f"{folder}\n"
 
 
 @pytest.mark.kernels

@@ -36,6 +36,7 @@ def test_python_m_runs_the_command(run):
         ("./kernels.py:biased", *OPERANDS, "bf16[n]", "--target", "sm_90a"),
         ("kernels.py:biased", "bias=bf16[n]", "b=bf16[n,k].T", "a=bf16[m,k]"),
         ("--target=90", "-t", "SM90", *BIASED),
+        ("-tH100", "-o.", *BIASED),
     ],
 )
 def test_spellings_mean_the_same(run, words):
@@ -84,6 +85,7 @@ def test_a_file_from_windows_means_the_same(run):
             {"config": {"tile": (64, 128, 64), "schedule": "pingpong"}},
             {},
         ),
+        ("two", ["--config", "tile=128x256"], {"config": {"tile": (128, 256, 64)}}, {}),
         (
             "two",
             ["--config", "Config(cluster=(1, 2), raster='n')"],
@@ -96,6 +98,13 @@ def test_words_mean_what_python_does(run, name, words, options, keywords):
     run("emit", f"kernels.py:{name}", *OPERANDS, *words)
     kernel = function(name, **options).lower(A, B, **keywords)
     assert Path(f"{kernel.name}.cu").read_text() == kernel.source
+
+
+def test_python_tells_the_right_spelling_too(run):
+    with pytest.raises(evt.Error, match=re.escape("write config={'tile': (128, 256)}")):
+        function("two", tile=(128, 256))
+    with pytest.raises(evt.Error, match=r"takes a folder.*name='kernel'"):
+        function("two").lower(A, B).save("kernel.cu")
 
 
 def test_tf32_and_grouped_operands(run):
