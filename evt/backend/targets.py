@@ -43,8 +43,8 @@ SM90 = Target(
     architectures=((90, "90a"),),
     shared_memory=232_448,
     operand_types=SM89.operand_types,
-    loads=_VECTORS | {Access.TILE, Access.BOX, Access.C},
-    stores=frozenset((Access.DIRECT, Access.TILE, Access.BOX, Access.D)),
+    loads=_VECTORS | {Access.TILE, Access.BOX, Access.ROWS, Access.C},
+    stores=frozenset((Access.DIRECT, Access.TILE, Access.BOX, Access.ROWS, Access.D)),
     column_major_tiles=True,
     column_major_d=True,
     flexible_vectors=True,
@@ -58,6 +58,8 @@ SM100 = replace(
     name="sm100",
     family="sm100",
     architectures=((100, "100a"), (103, "103a")),
+    loads=SM90.loads - {Access.ROWS},
+    stores=SM90.stores - {Access.ROWS},
     column_major_d=False,
     viewed_vectors=False,
     staged_row_bytes=256,
@@ -149,7 +151,7 @@ def fit_target(target: Target, product: Product, *, tf32: bool) -> tuple[Target,
         raise TargetError("the parts of b must all be contiguous along k, or all along n")
     if product.grouped:
         # CUTLASS's own nodes take a tile's first row to be a multiple of its height.
-        stores = frozenset((Access.DIRECT, Access.BOX))
+        stores = frozenset((Access.DIRECT, Access.BOX, Access.ROWS))
         loads = stores | {Access.ROW, Access.COLUMN}
         return replace(
             target, loads=loads, stores=stores

@@ -9,7 +9,7 @@ from evt.backend.visitors.implementations import SharedNeed
 from evt.ir import Graph, nodes
 from evt.ir.nodes import Access
 from evt.ir.product import Product
-from evt.ir.tiling import SUBTILE_ROWS, box_of, least_subtile_columns
+from evt.ir.tiling import SUBTILE_ROWS, box_of, least_subtile_columns, stretch_of
 
 # A swizzled buffer starts at a multiple of this.
 BUFFER_ALIGNMENT = 1024
@@ -27,8 +27,10 @@ def moves(graph: Graph, *accesses: Access) -> Iterator[nodes.Load | nodes.Store]
 
 
 def can_have_subtiles(graph: Graph, columns: int, rows: int = SUBTILE_ROWS) -> bool:
-    return columns % least_subtile_columns(graph) == 0 and all(
-        box_of(graph, action, columns, rows) for action in moves(graph, Access.BOX)
+    return (
+        columns % least_subtile_columns(graph) == 0
+        and all(box_of(graph, action, columns, rows) for action in moves(graph, Access.BOX))
+        and all(stretch_of(graph, action, columns) for action in moves(graph, Access.ROWS))
     )
 
 
@@ -64,6 +66,7 @@ def node_budget(
     budget = {}
     for alias, need in needs.items():
         tiles = int((need.loaded * load_stages + need.stored * store_stages) * elements)
+        tiles += need.stored_row * store_stages * subtile[0]
         vectors = (need.row * tile[0] + need.column * tile[1] + need.tile) * vector_buffers
         if tiles or vectors:
             budget[alias] = ceil_div(tiles + vectors, unit) * unit

@@ -185,6 +185,7 @@ class Access(Enum):
     COLUMN = auto()  # A vector along m.
     TILE = auto()  # An aligned matrix, indexed by m and n as they are.
     BOX = auto()  # A view under which each piece of a tile is one TMA box.
+    ROWS = auto()  # A view under which each row of such a piece is one stretch of memory.
     C = auto()  # The TILE that the collective epilogue loads by itself.
     D = auto()  # The TILE that the collective epilogue stores by itself.
 

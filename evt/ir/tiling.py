@@ -1,8 +1,9 @@
-"""How a view looks from inside a tile: as a plain matrix, as TMA boxes, or as runs of columns."""
+"""How a view looks from inside a tile: as a plain matrix, as TMA boxes, as rows or as runs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from evt.ir import nodes
 from evt.ir.dims import ONE, Dim
@@ -161,6 +162,49 @@ def box_of(
             return None
     bounds = tuple(bound for bound in view.bounds if is_store or bound not in _edges(view, spec))
     return Box(row_axes[0], width, View(view.axes, view.coordinates, bounds))
+
+
+class Stretch(NamedTuple):
+    """How a row of a subtile lies along a tensor's unit axis."""
+
+    width: int  # Columns of the product for each element.
+    step: int  # From one element to the next.
+    vector: int  # How many are an aligned run.
+
+
+@lru_cache(maxsize=1024)
+def stretch_of(
+    graph: Graph, action: nodes.Load | nodes.Store, columns: int | None = None
+) -> Stretch | None:
+    """None unless a row's first address, and where the tensor and the product end, say it all."""
+    columns = columns or least_subtile_columns(graph)
+    view, spec, width = action.view, graph.spec_of(action), repeat_width(action.view)
+    is_fixed = not spec.flexible and spec.default is None
+    if spec.unit_axis is None or not is_fixed or view.lookup_run < columns:
+        return None
+    if isinstance(action, nodes.Store) and action.width != width:
+        return None
+
+    length, place = columns // width, column_in_run(columns) // width
+    inner = tuple(bound for bound in view.bounds if not _is_last_column(graph, bound))
+    runs = in_runs(replace(view, bounds=inner), columns, graph.n_factor)
+    for step in (1, 2):
+        start = runs.coordinates[spec.unit_axis] - place * step
+        bounds = set(runs.bounds)
+        # A row that starts outside the tensor must not enter it further on.
+        if start.is_nonnegative or start % (length * step) == Index():
+            bounds -= _edges(runs, spec)
+        starts = View(view.axes, runs.along(spec.unit_axis, start).coordinates, tuple(bounds))
+        if not varies_in_runs(starts, columns):
+            vectors = (x for x in (16, 8, 4, 2) if step == 1 and x <= min(spec.alignment, length))
+            return Stretch(width, step, next((x for x in vectors if start % x == Index()), 1))
+    return None
+
+
+def _is_last_column(graph: Graph, bound: Bound) -> bool:
+    """Whether it holds just as far as the product reaches."""
+    n = Index.of(graph.product.axes[2])
+    return any(bound.coordinate == n // x and bound.limit * x == graph.product.n for x in (1, 2))
 
 
 def _edges(view: View, spec: Spec) -> set[Bound]:

@@ -8,7 +8,6 @@ import pycute
 
 from evt.ir.dims import ONE, ZERO, Dim, Shape, format_shape, volume
 from evt.ir.index import Index, Var, size_text
-from evt.ir.spec import VECTOR_BYTES
 
 
 class Bound(NamedTuple):
@@ -68,7 +67,7 @@ class View:
     coordinates: tuple[Index, ...]
     bounds: tuple[Bound, ...] = ()
     # Looked-up coordinates are the same throughout each aligned run of this many columns.
-    lookup_run: int = VECTOR_BYTES
+    lookup_run: int = 256
 
     @classmethod
     def identity(cls, shape: Shape) -> "View":

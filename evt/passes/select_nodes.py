@@ -1,5 +1,6 @@
 """Gives each load and store the fastest kind of access that fits its view and the target."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from evt.ir import Target, nodes
 from evt.ir.graph import Graph, rewrite
 from evt.ir.nodes import Access, Node
 from evt.ir.spec import Spec
-from evt.ir.tiling import box_of, least_subtile_columns, plain_axes, repeat_width
+from evt.ir.tiling import box_of, least_subtile_columns, plain_axes, repeat_width, stretch_of
 from evt.ir.views import View
 
 
@@ -24,20 +25,21 @@ def select_nodes(graph: Graph, target: Target) -> Graph:
             yield from (x for x, axes in vectors.items() if x in offered and variables <= axes)
         if Access.BOX in offered and spec.dtype.size <= 4 and box_of(graph, action, columns):
             yield Access.BOX
+        if Access.ROWS in offered and spec.dtype.size <= 4 and stretch_of(graph, action, columns):
+            yield Access.ROWS
 
     # Tiles that go through shared memory need buffers there. Past the target's room for them, the
     # rest go directly, loads before stores, since those gain less.
-    room = target.staged_row_bytes
+    room = target.staged_row_bytes or math.inf
     chosen: dict[Node, nodes.Action] = {}
     moves: list[tuple[Node, nodes.Load | nodes.Store]] = [*graph.find(nodes.Store)]
     moves += graph.find(nodes.Load)
     for node, action in moves:
-        access = next(fitting(action), Access.DIRECT) if node in graph.gemm_nodes else Access.DIRECT
-        if room is not None and access in (Access.TILE, Access.BOX):
-            row_bytes = columns * node.dtype.size // repeat_width(action.view)
-            access, room = (
-                (access, room - row_bytes) if row_bytes <= room else (Access.DIRECT, room)
-            )
+        row_bytes = columns * node.dtype.size // repeat_width(action.view)
+        staged = {Access.TILE, Access.BOX, *[Access.ROWS] * isinstance(action, nodes.Store)}
+        accesses = fitting(action) if node in graph.gemm_nodes else ()
+        access = next((x for x in accesses if x not in staged or row_bytes <= room), Access.DIRECT)
+        room -= row_bytes * (access in staged)
         chosen[node] = replace(action, access=access)
 
     def rule(node: Node, old: Node) -> Node:

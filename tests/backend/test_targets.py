@@ -129,7 +129,7 @@ def test_operands_that_tma_cannot_read_take_the_older_kernel():
 def test_tiles_for_which_shared_memory_has_no_room_are_loaded_directly(target):
     loads, _ = accesses(total, *["f32[m,n]"] * 20, target=target)
     assert len(loads) == 20
-    assert {"c", "direct"} <= set(loads.values())
+    assert {"c", "rows" if target == "sm90" else "direct"} <= set(loads.values())
 
 
 def test_too_many_tensors_are_refused():

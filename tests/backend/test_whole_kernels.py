@@ -25,6 +25,10 @@ def boxes(acc, window):
     return swiglu(acc + window[:, 8 : acc.shape[-1] + 8]), evt.logsumexp(acc, -1)
 
 
+def by_rows(acc, table, columns):
+    return (acc + table[:, columns])[:, 1:], acc[:, ::3]
+
+
 _SPECS = ("bf16[m,n]", "i8[m,n]", "f32[n]", "f32[m,1]", "f32[]", "bf16[p,n]", "i32[m]", 0.5)
 _FP8 = {"a": "e4m3[m,k]", "b": "e4m3[n,k].T"}
 KERNELS = {
@@ -34,6 +38,7 @@ KERNELS = {
     "boxes-sm90": lambda: lower(boxes, "bf16[m,wide]", target="sm90", **_FP8),
     "experts-sm90": lambda: CASES["experts"].kernel("sm90"),
     "three-weights-sm90": lambda: CASES["qkv_of_three_weights"].kernel("sm90"),
+    "rows-sm90": lambda: lower(by_rows, "bf16[m,p]", "i32[n]"),
     "row-blocks-sm90": lambda: CASES["row_blocks"].kernel("sm90"),
     "everything-sm100": lambda: lower(everything, *_SPECS, target="sm100"),
     "boxes-sm100": lambda: lower(boxes, "bf16[m,wide]", target="sm100"),

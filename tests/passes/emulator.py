@@ -14,7 +14,14 @@ from evt.ir.binding import bind_sizes
 from evt.ir.dtypes import convert
 from evt.ir.evaluate import _ElementForm
 from evt.ir.nodes import Access
-from evt.ir.tiling import box_of, least_subtile_columns, plain_axes, repeat_width, vector_length
+from evt.ir.tiling import (
+    box_of,
+    least_subtile_columns,
+    plain_axes,
+    repeat_width,
+    stretch_of,
+    vector_length,
+)
 
 
 class CInteger(np.ndarray):
@@ -69,6 +76,8 @@ class _Emulator(_ElementForm):
             where, moves = self._direct(action, l, m, n, operands[is_store:])
         elif action.access is Access.BOX:
             where, moves = self._box(action, l, m, n, tensor.shape, subtile)
+        elif action.access is Access.ROWS:
+            where, moves = self._rows(action, l, m, n, operands[is_store:], tensor.shape, subtile)
         elif action.access in (Access.ROW, Access.COLUMN) and not plain_axes(action.view):
             # SM90's own node reads a vector through any view, one element at a time.
             where, moves = self._place(action.view, l=l, m=m, n=n)
@@ -102,15 +111,27 @@ class _Emulator(_ElementForm):
             )
         return [value(cpp.index(index, "size")) for index in view.coordinates], inside
 
+    def _look_up(self, view, l, m, n, lookups):
+        _, rows, columns = self.product.shape
+        held = (l, np.minimum(m, rows - 1), np.minimum(n, columns - 1))
+        indices = {f"i{j}": self._spread(x, None)[held] for j, x in enumerate(lookups)}
+        return self._place(view, l=l, m=m, n=n, **indices)
+
+    def _rows(self, action, l, m, n, lookups, shape, subtile):
+        axis, column = self.graph.spec_of(action).unit_axis, n % subtile[1]
+        width, step, vector = stretch_of(self.graph, action)
+        where, moves = self._look_up(action.view, l, m, n - column, lookups)
+        assert not (where[axis] % vector * moves).any(), f"{action} is misaligned"
+        where[axis] = where[axis] + column // width * step
+        moves = moves & (where[axis] < shape[axis]) & (n - n % width < self.product.shape[2])
+        return where, moves & (n % width == 0) if isinstance(action, nodes.Store) else moves
+
     def _direct(self, action, l, m, n, lookups):
         spec, is_store = self.graph.spec_of(action), isinstance(action, nodes.Store)
         width = action.width if is_store else repeat_width(action.view)
         vector = vector_length(action.view, spec)
         first = n - n % (vector * width)
-        _, rows, columns = self.product.shape
-        held = (l, np.minimum(m, rows - 1), np.minimum(first, columns - 1))
-        indices = {f"i{j}": self._spread(x, None)[held] for j, x in enumerate(lookups)}
-        where, moves = self._place(action.view, l=l, m=m, n=first, **indices)
+        where, moves = self._look_up(action.view, l, m, first, lookups)
         if vector > 1:
             assert not (where[spec.unit_axis] % vector)[moves].any(), f"{action} is misaligned"
             where[spec.unit_axis] = where[spec.unit_axis] + n - first

@@ -107,7 +107,7 @@ def test_fuse_pointwise_stops_at_a_pick():
         ("i8[m,n]", "tile", "tile"),
         ("bf16[n,m].T", "c", "direct"),
         ("i64[m,n]", "direct", "direct"),
-        (evt.spec("bf16[m,n]", align=2), "direct", "direct"),
+        (evt.spec("bf16[m,n]", align=2), "rows", "direct"),
     ],
     ids=str,
 )

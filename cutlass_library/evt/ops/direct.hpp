@@ -20,15 +20,18 @@ struct Tensor {
   int64_t strides[View::kRank];
   typename View::Sizes sizes;
 
-  template <int kLength>
-  CUTLASS_DEVICE auto& run_at(Place<View::kRank> const& place) const {
+  CUTLASS_DEVICE Bits<Element>* address_of(Place<View::kRank> const& place) const {
     int64_t offset = 0;
     CUTLASS_PRAGMA_UNROLL
     for (int axis = 0; axis < View::kRank; ++axis) {
       offset += place.coordinates[axis] * (axis == View::kUnitAxis ? 1 : strides[axis]);
     }
-    using Found = Run<std::remove_const_t<Element>, kLength>;
-    return *reinterpret_cast<Found*>((Bits<Element>*)data + offset);
+    return (Bits<Element>*)data + offset;
+  }
+
+  template <int kLength>
+  CUTLASS_DEVICE auto& run_at(Place<View::kRank> const& place) const {
+    return *reinterpret_cast<Run<std::remove_const_t<Element>, kLength>*>(address_of(place));
   }
 };
 

@@ -60,18 +60,18 @@ struct BoxLayout {
     }
   }
 
+  CUTLASS_DEVICE static unsigned offset_of(unsigned line, unsigned element) {
+    unsigned const byte = element * kSize,
+                   swizzle = line * kLineBytes / 128 % (kLineBytes / 16) * 16;
+    return byte / kLineBytes * kPanelBytes + line * kLineBytes + (byte % kLineBytes ^ swizzle);
+  }
+
  private:
   static_assert(Tiling::kRun % kWidth == 0, "a thread must hold both columns of a pair");
   static constexpr int kRun = kIsColumnMajor ? 1 : least(Tiling::kRun / kWidth, 16 / kSize);
   static constexpr bool kMovesMatrices = Tiling::kIsInMatrices && kSize == 2 && kWidth == 1;
   // Whether a lane's two elements of a matrix lie in different lines.
   static constexpr bool kTransposes = kIsColumnMajor == (Tiling::kRun == 2);
-
-  CUTLASS_DEVICE static unsigned offset_of(unsigned line, unsigned element) {
-    unsigned const byte = element * kSize,
-                   swizzle = line * kLineBytes / 128 % (kLineBytes / 16) * 16;
-    return byte / kLineBytes * kPanelBytes + line * kLineBytes + (byte % kLineBytes ^ swizzle);
-  }
 
   // Calls `move(offset, r, c)` for each run of a thread's fragment.
   template <class Move>

@@ -156,10 +156,8 @@ class Epilogue {
         if (is_sender_) await_stores<kStages - 2>();
       }
       sync_warp_group(group_);
-      if (is_sender_) {
-        callbacks.tma_store(epi_m, epi_n, iteration, true);
-        commit_stores();
-      }
+      callbacks.tma_store(epi_m, epi_n, iteration, is_sender_);
+      if (is_sender_) commit_stores();
     }
   }
 

@@ -59,6 +59,7 @@ def node_headers(plan: Plan) -> list[str]:
         "core/sizes.hpp": True,
         "sm90/box.hpp": nodes.Access.BOX in accesses
         or (plan.target.family == "sm90" and nodes.Access.TILE in accesses),
+        "sm90/rows.hpp": nodes.Access.ROWS in accesses,
         "sm90/vector.hpp": plan.target.viewed_vectors
         and not accesses.isdisjoint((nodes.Access.SCALAR, nodes.Access.ROW, nodes.Access.COLUMN)),
         "core/tail.hpp": plan.graph.product.grouped,

@@ -9,7 +9,7 @@ from evt.backend.sm90.tile import BAND
 from evt.ir import Graph, Target, nodes
 from evt.ir.product import LONGEST_RUN
 from evt.ir.spec import VECTOR_BYTES
-from evt.ir.tiling import box_of, vector_length
+from evt.ir.tiling import box_of, stretch_of, vector_length
 from evt.ir.views import View
 
 
@@ -54,22 +54,26 @@ def slow_moves(graph: Graph, target: Target) -> Iterator[tuple[nodes.Load | node
         view, spec = action.view, graph.spec_of(action)
         varies = View(view.axes, view.coordinates).variables
         has_lookups = not varies <= set("lmn")
-        is_tile = "n" in varies and ("m" in varies or has_lookups)
+        is_tile = len(varies - {"l"}) > 1 and ("n" in varies or view.lookup_run == 1)
         is_scale = isinstance(action, nodes.Store) and action.width > 2
-        if action.access is not nodes.Access.DIRECT or not is_tile or is_scale:
+        stretch = stretch_of(graph, action) if nodes.Access.ROWS in target.loads else None
+        has_no_runs = action.access is nodes.Access.ROWS and stretch and stretch.vector == 1
+        if not (action.access is nodes.Access.DIRECT or has_no_runs) or not is_tile or is_scale:
             continue
-        if has_lookups:
-            cause = "a tensor of indices says where"
+        if spec.dtype.size > 4:
+            cause = "its elements have 64 bits"
+        elif action.access is nodes.Access.DIRECT and stretch:
+            cause = "the other tiles leave it no room in shared memory"
         elif not spec.is_vector_aligned:
             cause = f"it is not aligned to {VECTOR_BYTES} bytes, or may broadcast"
-        elif spec.dtype.size > 4:
-            cause = "its elements have 64 bits"
+        elif has_lookups:
+            cause = "a tensor of indices says where"
         elif target.staged_row_bytes is None:
             cause = "this kernel has a faster way only for plain, row-major matrices"
         elif box_of(graph, action):
             cause = "the other tiles leave it no room in shared memory"
         else:
-            cause = "under its view, a piece of a tile is not one rectangle of it"
+            cause = "under its view, neighbours in a tile are not neighbours in it"
         if isinstance(action, nodes.Load):
             name, verb = graph.arguments[action.argument].name, "read"
         else:

@@ -24,6 +24,8 @@ def _instructions(node: Node) -> int:
         case nodes.Load(access=access) | nodes.Store(access=access):
             if access is Access.DIRECT:
                 return 8
+            if access is Access.ROWS:
+                return 3
             return int(access not in (Access.SCALAR, Access.ROW, Access.COLUMN))
         case nodes.Partial(_, reduction):
             return 3 if reduction.reducer in (SUM, PROD, AMAX, AMIN) else 7

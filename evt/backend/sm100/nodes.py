@@ -50,7 +50,7 @@ def _auxiliary(move: Move) -> Visitor:
 
 
 IMPLEMENTATIONS: Implementations = {
-    **sm90_nodes.IMPLEMENTATIONS,
+    **{key: x for key, x in sm90_nodes.IMPLEMENTATIONS.items() if key[1] is not Access.ROWS},
     **scalar_broadcasts("fusion::Sm90ScalarBroadcast"),
     (nodes.Load, Access.ROW): _broadcast,
     (nodes.Load, Access.COLUMN): _broadcast,

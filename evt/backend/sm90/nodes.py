@@ -20,8 +20,9 @@ from evt.backend.visitors.implementations import (
 from evt.ir import nodes
 from evt.ir.nodes import Access
 from evt.ir.spec import VECTOR_BYTES
-from evt.ir.tiling import box_of, plain_axes
+from evt.ir.tiling import box_of, plain_axes, stretch_of
 
+_ROW_ADDRESS_BYTES = 16  # `Stretch` in sm90/rows.hpp.
 # CuTe's strides of a plain matrix, by the axis along which it is contiguous.
 STRIDE_TYPES = {"n": "evt::sm90::RowMajor", "m": "evt::sm90::ColumnMajor"}
 # The axis along which each varies, and for what it has one element in shared memory.
@@ -94,6 +95,24 @@ def _box(move: Move) -> Visitor:
     )
 
 
+@of_move
+def _rows(move: Move) -> Visitor:
+    context, node, action, port = move
+    stretch = stretch_of(context.graph, action)
+    assert stretch is not None and port.spec.unit_axis is not None
+    width, step, vector = stretch
+    stored = SharedNeed(stored=node.dtype.size / width, stored_row=_ROW_ADDRESS_BYTES)
+    return move.visitor(
+        f"evt::sm90::{'RowLoad<' if move.is_load else 'RowStore<Tiling, '}{move.element}, "
+        f"{context.view(move, action.view)}, /*kVector=*/{vector}, /*kWidth=*/{width}, "
+        f"/*kStep=*/{step}>",
+        (tensor(port), cpp.size(port.spec.shape[port.spec.unit_axis], "args")),
+        shared=SharedNeed() if move.is_load else stored,
+        alignment=Alignment(vector, whole_runs=move.is_load),
+        is_op=move.is_load,
+    )
+
+
 IMPLEMENTATIONS: Implementations = {
     **OPS,
     (nodes.Accumulator, None): lambda *_: Visitor("Accumulator", "typename Tiling::Sm90AccFetch"),
@@ -102,8 +121,10 @@ IMPLEMENTATIONS: Implementations = {
     (nodes.Load, Access.COLUMN): _vector,
     (nodes.Load, Access.TILE): _tile,
     (nodes.Load, Access.BOX): _box,
+    (nodes.Load, Access.ROWS): _rows,
     (nodes.Load, Access.C): _c_or_d,
     (nodes.Store, Access.TILE): _tile,
     (nodes.Store, Access.BOX): _box,
+    (nodes.Store, Access.ROWS): _rows,
     (nodes.Store, Access.D): _c_or_d,
 }

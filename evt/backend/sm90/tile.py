@@ -84,7 +84,7 @@ def needs_pairs(graph: Graph) -> bool:
     """Whether a thread must hold both columns of each pair."""
     return any(
         isinstance(x.action, nodes.Pick | nodes.Interleave) for x in graph.gemm_nodes
-    ) or any(repeat_width(action.view) > 1 for action in tma.moves(graph, Access.BOX))
+    ) or any(repeat_width(x.view) > 1 for x in tma.moves(graph, Access.BOX, Access.ROWS))
 
 
 @lru_cache(maxsize=1024)

@@ -31,6 +31,7 @@ class SharedNeed(NamedTuple):
 
     loaded: float = 0  # element of a subtile, in each load stage,
     stored: float = 0  # element of a subtile, in each store stage,
+    stored_row: int = 0  # row of a subtile, likewise,
     row: int = 0  # row of the tile,
     column: int = 0  # column of the tile,
     tile: int = 0  # and tile, in each of a vector's buffers.

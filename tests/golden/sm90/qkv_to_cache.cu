@@ -15,6 +15,7 @@
 #include "evt/ops/direct.hpp"
 #include "evt/sm90/box.hpp"
 #include "evt/sm90/gemm.hpp"
+#include "evt/sm90/rows.hpp"
 
 namespace qkv_to_cache_kernel {
 
@@ -117,13 +118,16 @@ struct Epilogue {
       /*kColumnAxis=*/1, /*kWidth=*/1>;
   using PickAccEven = Node<evt::Pick<0>>;
   using LoadPositions = Node<evt::Load<int64_t, view::Positions, /*kVector=*/1, /*kWidth=*/2>>;
-  using LoadCos = Node<evt::Load<float, view::Cos, /*kVector=*/1, /*kWidth=*/2>>;
+  using LoadCos = Node<evt::sm90::RowLoad<float, view::Cos, /*kVector=*/4, /*kWidth=*/2,
+      /*kStep=*/1>>;
   using PickAccOdd = Node<evt::Pick<1>>;
-  using LoadSin = Node<evt::Load<float, view::Cos, /*kVector=*/1, /*kWidth=*/2>>;
+  using LoadSin = Node<evt::sm90::RowLoad<float, view::Cos, /*kVector=*/4, /*kWidth=*/2,
+      /*kStep=*/1>>;
   using ComputeDifferenceAndSum = Node<evt::Compute<math::DifferenceAndSum>>;
   using InterleaveDifferenceAndSum = Node<evt::Interleave>;
   using LoadSlots = Node<evt::Load<int32_t, view::Positions, /*kVector=*/1, /*kWidth=*/2>>;
-  using StoreOut1 = Node<evt::Store<cutlass::bfloat16_t, view::Out1, /*kVector=*/8, /*kWidth=*/1>>;
+  using StoreOut1 = evt::sm90::RowStore<Tiling, cutlass::bfloat16_t, view::Out1, /*kVector=*/8,
+      /*kWidth=*/1, /*kStep=*/1>;
   using StoreV = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, view::V, /*kRowAxis=*/0,
       /*kColumnAxis=*/1, /*kWidth=*/1>;
   enum { kAccumulator, kStoreQ, kPickAccEven, kLoadPositions, kLoadCos, kPickAccOdd, kLoadSin,
@@ -156,14 +160,14 @@ struct Epilogue {
           256}},
       /*PickAccEven*/ {},
       /*LoadPositions*/ {{static_cast<int64_t const*>(args.positions), {1}, sizes}, {}},
-      /*LoadCos*/ {{static_cast<float const*>(args.cos), {args.cos_stride_0, 1}, sizes}, {}},
+      /*LoadCos*/ {{static_cast<float const*>(args.cos), {args.cos_stride_0, 1}, sizes}, 32},
       /*PickAccOdd*/ {},
-      /*LoadSin*/ {{static_cast<float const*>(args.sin), {args.sin_stride_0, 1}, sizes}, {}},
+      /*LoadSin*/ {{static_cast<float const*>(args.sin), {args.sin_stride_0, 1}, sizes}, 32},
       /*ComputeDifferenceAndSum*/ {},
       /*InterleaveDifferenceAndSum*/ {},
       /*LoadSlots*/ {{static_cast<int32_t const*>(args.slots), {1}, sizes}, {}},
-      /*StoreOut1*/ {static_cast<cutlass::bfloat16_t*>(args.out_1), {args.out_1_stride_0,
-          args.out_1_stride_1, 1}, sizes},
+      /*StoreOut1*/ {{static_cast<cutlass::bfloat16_t*>(args.out_1), {args.out_1_stride_0,
+          args.out_1_stride_1, 1}, sizes}, 64},
       /*StoreV*/ {{static_cast<cutlass::bfloat16_t*>(args.v), {args.v_stride_m, 1}, sizes}, {args.m,
           args.n - 384}},
     };
@@ -175,7 +179,7 @@ struct Epilogue {
 
 // The kernel: warp-specialised, with TMA.
 using Tile = sm90::Tile<128, 128, 64, sm90::Schedule::kPingpong, sm90::Order::kStraight>;
-using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/64, /*kLoadStages=*/0,
+using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/32, /*kLoadStages=*/0,
                                      /*kStoreStages=*/2>;
 using Fused = Epilogue<Tiling>;
 EVT_WGMMA(Instruction, float, 128, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");
@@ -214,8 +218,8 @@ evt::Status check(Arguments const& args) {
   if (problem_of(args).is_empty()) return evt::kSuccess;
   EVT_TRY(evt::check_aligned<8, /*kBytes=*/16>("q", args.q, {{"m", args.q_stride_m}}));
   EVT_TRY(evt::check_aligned<1, /*kBytes=*/8>("positions", args.positions));
-  EVT_TRY(evt::check_aligned<1, /*kBytes=*/4>("cos", args.cos));
-  EVT_TRY(evt::check_aligned<1, /*kBytes=*/4>("sin", args.sin));
+  EVT_TRY(evt::check_aligned<4, /*kBytes=*/16>("cos", args.cos, {{"p_size", args.cos_stride_0}}));
+  EVT_TRY(evt::check_aligned<4, /*kBytes=*/16>("sin", args.sin, {{"p_size", args.sin_stride_0}}));
   EVT_TRY(evt::check_aligned<1, /*kBytes=*/4>("slots", args.slots));
   EVT_TRY(evt::check_aligned<8, /*kBytes=*/16>("out[1]", args.out_1, {{"3000", args.out_1_stride_0}, {"2", args.out_1_stride_1}}));
   EVT_TRY(evt::check_aligned<8, /*kBytes=*/16>("v", args.v, {{"m", args.v_stride_m}}, {"n - 384", args.n - 384}));

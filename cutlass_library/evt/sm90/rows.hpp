@@ -1,0 +1,146 @@
+// Loads and stores of tiles that are no TMA boxes, such as gathered, scattered or unaligned ones, but
+// in which each row of a subtile is one stretch of memory. The View, as in ops/direct.hpp, is then
+// asked once for each row.
+//
+// `kWidth` columns share each element, elements lie `kStep` apart, and `kVector` of them are aligned.
+#pragma once
+
+#include "box_layout.hpp"
+#include "visitor.hpp"
+
+namespace evt::sm90 {
+
+template <class Element, class View, int kWidth, int kStep>
+struct ByRows {
+  struct alignas(16) Stretch {
+    Bits<Element>* start;
+    int count;  // Of its elements that lie in both the tensor and the product.
+  };
+
+  Tensor<Element, View> tensor;
+  int64_t length;  // Of the tensor's unit axis.
+
+  // From a point to the end of its subtile's row.
+  template <class... Lookups>
+  CUTLASS_DEVICE Stretch from(int l, int m, int n, Lookups... lookups) const {
+    auto const place = View::at(tensor.sizes, l, m, n, lookups...);
+    int const in_tensor =
+        int(least<int64_t>(length - place.coordinates[View::kUnitAxis], 1 << 30) + kStep - 1) / kStep;
+    int const in_product = (tensor.sizes.columns - n + kWidth - 1) / kWidth;
+    bool const is_inside = place.is_inside && tensor.sizes.has(m, n);
+    return {tensor.address_of(place), is_inside ? least(in_tensor, in_product) : 0};
+  }
+};
+
+// Each thread reads its own runs. L1 fetches whole sectors, and keeps the rows of a table.
+template <class Element, class View, int kVector, int kWidth, int kStep>
+struct RowLoad : Op {
+  using Arguments = ByRows<Element const, View, kWidth, kStep>;
+
+  template <class Tiling, class... Lookups>
+  CUTLASS_DEVICE static auto visit(Arguments const& rows, State<Tiling>&, Site const& site,
+                                   Lookups const&... lookups) {
+    constexpr int kCopies = least(kWidth, Tiling::kRun);
+    constexpr int kLength = least(kVector, Tiling::kRun / kCopies);
+    Fragment<Wide<Element>, Tiling> output;
+    CUTLASS_PRAGMA_UNROLL
+    for (int r = 0; r < Tiling::kRows; ++r) {
+      auto const [start, count] = rows.from(site.l, site.row + Tiling::row_offset(r), site.column,
+                                            widen(lookups, Tiling::index(r, 0))...);
+      CUTLASS_PRAGMA_UNROLL
+      for (int c = 0; c < Tiling::kColumns; c += kLength * kCopies) {
+        int const at = Tiling::column_offset(c) / kWidth;
+        Run<Element, kLength> run{};
+        if (at < count) run = *reinterpret_cast<Run<Element, kLength> const*>(start + at * kStep);
+        put_run<kCopies, Tiling>(output, r, c, run);
+      }
+    }
+    return output;
+  }
+};
+
+// A subtile goes to shared memory, with each row's address. Then neighbouring lanes write
+// neighbouring runs of a row.
+template <class Tiling, class Element, class View, int kVector, int kWidth, int kStep>
+struct RowStore : NodeBase<ByRows<Element, View, kWidth, kStep>> {
+  using Params = ByRows<Element, View, kWidth, kStep>;
+  using Stretch = typename Params::Stretch;
+  using Layout = BoxLayout<Tiling, Element, /*kIsColumnMajor=*/false, kWidth>;
+  static constexpr int kThreads =
+      Tiling::kSubtileRows * Tiling::kSubtileColumns / (Tiling::kRows * Tiling::kColumns);
+
+  struct SharedStorage : Layout::template Buffers<Tiling::kStoreStages> {
+    Stretch rows[Tiling::kStoreStages][Tiling::kSubtileRows];
+  };
+
+  Params const* params;
+  SharedStorage* buffers;
+
+  CUTLASS_HOST_DEVICE RowStore() {}
+  CUTLASS_HOST_DEVICE RowStore(Params const& params, SharedStorage const& buffers)
+      : params(&params), buffers(const_cast<SharedStorage*>(&buffers)) {}
+
+  struct Consumer : ConsumerCallbacks {
+    Params const* params;
+    SharedStorage* buffers;
+    Site tile;
+    int thread;
+    typename Layout::Values values;
+    Stretch own[Tiling::kRows];
+
+    template <class Accumulators, class Input, class... Lookups>
+    CUTLASS_DEVICE Input visit(Accumulators const&, int, int epi_m, int epi_n, Input const& input,
+                               Lookups const&... lookups) {
+      // Other threads may still read the buffer.
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < Input::kElements; ++i) values[i] = widen(input, i);
+      Site const site = Tiling::subtile_site(tile, epi_m, epi_n);
+      CUTLASS_PRAGMA_UNROLL
+      for (int r = 0; r < Tiling::kRows; ++r) {
+        int const m = site.row + Tiling::first_row(thread) + Tiling::row_offset(r);
+        own[r] = params->from(site.l, m, site.column, widen(lookups, Tiling::index(r, 0))...);
+        if (!params->tensor.sizes.owns(site.l, m, site.column)) own[r].count = 0;
+      }
+      return input;
+    }
+
+    CUTLASS_DEVICE void postreduce(int, int, unsigned iteration, bool issue) {
+      if (!issue) return;
+      unsigned const stage = iteration % Tiling::kStoreStages;
+      Layout::write(buffers->stages[stage], thread, values);
+      if (Tiling::first_column(thread) != 0) return;
+      CUTLASS_PRAGMA_UNROLL
+      for (int r = 0; r < Tiling::kRows; ++r) {
+        buffers->rows[stage][Tiling::first_row(thread) + Tiling::row_offset(r)] = own[r];
+      }
+    }
+
+    // A host has all threads call this, after a barrier.
+    CUTLASS_DEVICE void tma_store(int, int, unsigned iteration, bool) {
+      constexpr unsigned kRuns = Layout::kLength / kVector;
+      unsigned const stage = iteration % Tiling::kStoreStages;
+      // Few at a time, since the sums still take most registers.
+#pragma unroll 4
+      for (unsigned i = thread; i < Tiling::kSubtileRows * kRuns; i += kThreads) {
+        int const row = i / kRuns, at = i % kRuns * kVector;
+        auto const [start, count] = buffers->rows[stage][row];
+        auto const* const from =
+            reinterpret_cast<Bits<Element> const*>(buffers->stages[stage] + Layout::offset_of(row, at));
+        if (at + kVector <= count) {
+          using Whole = Run<Element, kVector>;
+          *reinterpret_cast<Whole*>(start + at * kStep) = *reinterpret_cast<Whole const*>(from);
+        } else if (kVector > 1) {
+          CUTLASS_PRAGMA_NO_UNROLL
+          for (int j = 0; at + j < count; ++j) start[at + j] = from[j];
+        }
+      }
+    }
+  };
+
+  template <bool kReferenceSrc, class Args>
+  CUTLASS_DEVICE auto get_consumer_store_callbacks(Args const& args) {
+    return Consumer{{}, params, buffers, Tiling::tile_site(args), args.thread_idx, {}, {}};
+  }
+};
+
+}  // namespace evt::sm90
