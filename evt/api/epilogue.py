@@ -133,6 +133,7 @@ def epilogue(function: Any = None, /, **options: Any) -> Any:
     fast_math: whether activations use fast approximations. Default: True.
     tf32: whether f32 operands may be multiplied as TF32. Default: False.
     tune: whether a size class's first call times several configurations. Default: False.
+    recompute: whether a backward pass always multiplies again, to save memory. Default: False.
     passes: `evt.Pass` objects to run beside the built-in ones.
     dump: called after each pass with its name and the graph.
     """

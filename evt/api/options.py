@@ -29,7 +29,7 @@ def _parse(name: str, value: Any) -> Any:
             return as_dtype(value)
         case "config", _:
             return Config.of(value)
-        case ("name", str()) | ("fast_math" | "tf32" | "tune", bool()):
+        case ("name", str()) | ("fast_math" | "tf32" | "tune" | "recompute", bool()):
             return value
         case "dump", _ if callable(value):
             return value
@@ -56,6 +56,7 @@ _EXPECTED = {
     "fast_math": "True or False",
     "tf32": "True or False",
     "tune": "True or False",
+    "recompute": "True or False",
     "passes": "a list of evt.Pass objects",
     "dump": "a function of a pass's name and the graph",
 }

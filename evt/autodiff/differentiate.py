@@ -3,6 +3,7 @@
 A reduction over whole axes cannot feed a tile of the kernel that computes it. Those of the forward
 pass are *saved*: the forward kernel stores them too. Those that only the backward pass has are
 *carried*: they are both results and arguments of its kernel, which runs until they are all known.
+The product may be saved too. It is then *kept*, and the backward kernel does not multiply.
 """
 
 from collections import Counter
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from evt.autodiff.transpose import Cotangent, Transposer, kept_axes, pick, varying_nodes
 from evt.ir import Node, nodes
 from evt.ir.dims import ONE, Dim, Shape, volume
-from evt.ir.dtypes import DType, f32
+from evt.ir.dtypes import DType, bf16, f32
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, rewrite, walk
 from evt.ir.index import Index
@@ -24,6 +25,7 @@ from evt.ir.reducers import SUM
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.spec import Parameter, Spec
 from evt.ir.views import View
+from evt.passes.propagate import cast
 
 
 class Term(NamedTuple):
@@ -46,18 +48,21 @@ class Backward:
     arguments: tuple[int, ...]
     cotangents: tuple[int, ...]
     saved: tuple[int, ...]
+    kept: int | None  # The product's place among the graph's arguments.
     # How many of its last arguments are the last results of the run before, and how many runs.
     carried: int
     runs: int
 
 
-def differentiate(graph: Graph, wanted: Collection[int | None], given: Collection[int]) -> Backward:
+def differentiate(
+    graph: Graph, wanted: Collection[int | None], given: Collection[int], keeps: bool
+) -> Backward:
     """The backward pass of a graph in the element form.
 
     `wanted` has the arguments that need a gradient, with None for the product, and `given` the
-    results that have a cotangent.
+    results that have a cotangent. `keeps` says whether the product may be saved.
     """
-    return _Assembler(graph, wanted, given).finish()
+    return _Assembler(graph, wanted, given).finish(keeps)
 
 
 def differentiable_results(graph: Graph, wanted: Collection[int | None]) -> frozenset[int]:
@@ -65,15 +70,41 @@ def differentiable_results(graph: Graph, wanted: Collection[int | None]) -> froz
     return frozenset(store.result for node, store in graph.find(nodes.Store) if node in varying)
 
 
+def kept_type(product: Product) -> DType:
+    """Never f16, whose range may not hold sums that the function goes on to scale down."""
+    return bf16 if product.a.dtype is bf16 else product.accumulator
+
+
 def with_saved(graph: Graph, saved: Sequence[int]) -> Graph:
-    """The forward pass, with these reductions as further results."""
-    reductions, results, roots = graph.find(nodes.ReduceAxes), [*graph.results], [*graph.roots]
-    for position in saved:
-        node, action = reductions[position]
-        parameter, view, axes = _in_memory(graph.product, node, action, "saved")
-        roots.append(node.derive(nodes.Store(len(results), view, 1, axes), node))
+    """The forward pass, with the nodes at these positions as further results."""
+    values, results, roots = [graph.nodes[x] for x in saved], [*graph.results], [*graph.roots]
+    kept = [node for node in values if _is_product(node)]
+
+    def rounded(node: Node, _: Node) -> Node:
+        """Saved reductions have to be of the very numbers that the backward pass will see."""
+        return cast(cast(node, kept_type(graph.product)), node.dtype) if node in kept else node
+
+    for node, value in zip(values, rewrite(tuple(values), rounded), strict=True):
+        parameter, view, domain = _in_memory(graph.product, node, "saved")
+        store, dtype = nodes.Store(len(results), view, 1, domain), parameter.spec.dtype
+        roots.append(node.derive(store, node if node in kept else value, dtype=dtype))
         results.append(parameter)
     return replace(graph, results=tuple(results), roots=tuple(roots))
+
+
+def overwritable(backward: Backward) -> dict[int, int]:
+    """The result `d_acc` and the kept product, if each element is read before it is written."""
+    graph = backward.graph
+    own = [x.position for x in backward.terms if x.argument is None and not x.is_cotangent]
+    if backward.kept is None or backward.runs > 1:
+        return {}
+    kept = graph.arguments[backward.kept].spec
+    return {
+        store.result: backward.kept
+        for node, store in graph.find(nodes.Store)
+        if store.result in own and store.width == 1 and graph.spec_of(store) == kept
+        if backward.kept in map(_argument_of, walk([node]))
+    }
 
 
 class _Assembler:
@@ -81,7 +112,7 @@ class _Assembler:
         self, graph: Graph, wanted: Collection[int | None], given: Collection[int]
     ) -> None:
         self._graph, self._product = graph, graph.product
-        # All that the kernel might read: arguments, cotangents, and then reductions.
+        # All that the kernel might read: arguments, cotangents, and then what is saved or carried.
         self._readable = [*graph.arguments, *map(_gradient_of, graph.results)]
         self._results: list[Parameter] = []
         self._stores: list[Node] = []
@@ -156,9 +187,10 @@ class _Assembler:
         result = load.argument - len(self._graph.arguments)
         return result if result >= 0 and self._graph.results[result].spec.shape == shape else None
 
-    def finish(self) -> Backward:
-        graph, reductions = self._graph, self._graph.find(nodes.ReduceAxes)
-        forward = {node: position for position, (node, _) in enumerate(reductions)}
+    def finish(self, keeps: bool) -> Backward:
+        graph = self._graph
+        savable = (nodes.ReduceAxes, nodes.Accumulator) if keeps else (nodes.ReduceAxes,)
+        forward = {x: j for j, x in enumerate(graph.nodes) if isinstance(x.action, savable)}
         used = list(walk(self._stores, enter=lambda node: node not in forward))
         saved = [node for node in used if node in forward]
         carried = [
@@ -178,10 +210,11 @@ class _Assembler:
             if node not in forward:
                 cut[node] = node.with_operands(tuple(loads.get(x) or cut[x] for x in node.operands))
                 runs[node] = max((runs[x] for x in node.operands), default=1) + (node in loads)
-        roots = [*(cut[store] for store in self._stores), *(self._keep(cut[x]) for x in carried)]
+        roots = [*(cut[store] for store in self._stores), *(self._carry(cut[x]) for x in carried)]
 
         read = self._needed_arguments(roots)
         count, first_reduction = len(graph.arguments), len(graph.arguments) + len(graph.results)
+        first_saved = len(read) - len(loads)
         return Backward(
             replace(
                 graph,
@@ -193,19 +226,19 @@ class _Assembler:
             arguments=tuple(x for x in read if x < count),
             cotangents=tuple(x - count for x in read if count <= x < first_reduction),
             saved=tuple(forward[node] for node in saved),
+            kept=next((j for j, x in enumerate(saved, first_saved) if _is_product(x)), None),
             carried=len(carried),
             runs=max((runs[store] for store in self._stores), default=0),
         )
 
     def _load(self, node: Node, prefix: str) -> Node:
-        assert isinstance(node.action, nodes.ReduceAxes)
-        parameter, view, _ = _in_memory(self._product, node, node.action, prefix)
+        parameter, view, _ = _in_memory(self._product, node, prefix)
         self._readable.append(parameter)
-        return node.derive(nodes.Load(len(self._readable) - 1, view))
+        load = nodes.Load(len(self._readable) - 1, view)
+        return cast(node.derive(load, dtype=parameter.spec.dtype), node.dtype)
 
-    def _keep(self, node: Node) -> Node:
-        assert isinstance(node.action, nodes.ReduceAxes)
-        parameter, view, axes = _in_memory(self._product, node, node.action, "next")
+    def _carry(self, node: Node) -> Node:
+        parameter, view, axes = _in_memory(self._product, node, "next")
         self._results.append(parameter)
         return node.derive(nodes.Store(len(self._results) - 1, view, 1, axes), node)
 
@@ -245,13 +278,20 @@ def _is_one_to_one(flat: View, size: Dim, axes: str, width: int) -> bool:
     return False
 
 
-def _in_memory(
-    product: Product, node: Node, action: nodes.ReduceAxes, prefix: str
-) -> tuple[Parameter, View, str]:
-    """The tensor that holds a reduction, its view, and its axes."""
-    axes = kept_axes(product, action)
-    name = f"{prefix}_{node.name or action.reducer.name}"
-    return _dense(name, node.dtype, product.extents(axes)), product.plain_view(axes), axes
+def _in_memory(product: Product, node: Node, prefix: str) -> tuple[Parameter, View, str | None]:
+    """The tensor that holds a reduction or the product, its view, and the domain of its store."""
+    if isinstance(node.action, nodes.ReduceAxes):
+        name, dtype = node.name or node.action.reducer.name, node.dtype
+        domain = kept_axes(product, node.action)
+    else:
+        name, dtype, domain = "acc", kept_type(product), None
+    axes = product.axes_of(domain)
+    parameter = _dense(f"{prefix}_{name}", dtype, product.extents(axes))
+    return parameter, product.plain_view(axes), domain
+
+
+def _is_product(node: Node) -> bool:
+    return isinstance(node.action, nodes.Accumulator)
 
 
 def _argument_of(node: Node) -> int | None:

@@ -1,16 +1,24 @@
 """The graphs that training needs beside a traced one. Each is traced like any other."""
 
 from dataclasses import replace
+from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from evt.autodiff.differentiate import Backward, differentiable_results, differentiate, with_saved
+from evt.autodiff.differentiate import (
+    Backward,
+    differentiable_results,
+    differentiate,
+    kept_type,
+    with_saved,
+)
 from evt.compiler.lowering import Specs, Traced, with_specs
 from evt.compiler.memo import Memo
 from evt.ir import Form, Graph, Target
 from evt.ir.dims import Dim
 from evt.ir.errors import Error
-from evt.ir.nodes import Accumulator
+from evt.ir.nodes import Accumulator, Store
+from evt.ir.product import Product
 from evt.passes.simplify import simplify
 
 
@@ -21,14 +29,36 @@ class Gradients(NamedTuple):
     multiplies: bool
 
 
+class Keeping(Enum):
+    """When the forward pass keeps the product for the backward pass."""
+
+    NEVER = auto()
+    BESIDE_A_TILE = auto()  # A function that only reduces is there to spare that memory.
+    ALWAYS = auto()
+
+
+# An H100 does about 256 flops of 16-bit operands while it moves a byte. Multiplying again is 2 k
+# flops for each element, and keeping is a write and a read of it.
+_FLOPS_PER_BYTE = 256
+
+
+def is_keeping_faster(product: Product, depth: Any) -> bool:
+    return bool(depth * product.a.dtype.size >= 2 * _FLOPS_PER_BYTE * kept_type(product).size)
+
+
 class Derivative:
     """How to differentiate a graph by some of its arguments. None stands for the product."""
 
-    def __init__(self, traced: Traced, target: Target, wanted: frozenset[int | None]) -> None:
+    def __init__(
+        self, traced: Traced, target: Target, wanted: frozenset[int | None], keeping: Keeping
+    ) -> None:
         self._origin, self._target, self._wanted = traced, target, wanted
         self._gradients: Memo[frozenset[int], Gradients] = Memo(64)
 
         self.graph = simplify(traced.passes.run(traced.graph, target, until=Form.ELEMENT), target)
+        has_tile = any(store.domain is None for _, store in self.graph.find(Store))
+        may_keep = has_tile if keeping is Keeping.BESIDE_A_TILE else keeping is Keeping.ALWAYS
+        self._keeps = may_keep and _is_depth_free(self.graph)
         self.results = differentiable_results(self.graph, wanted)
         # Fewer cotangents never need more saved than all of them do.
         self.complete = self.gradients(self.results)
@@ -44,7 +74,7 @@ class Derivative:
 
     @cached_property
     def forward(self) -> Traced:
-        """Gives the graph's results, and then the saved reductions."""
+        """Gives the graph's results, and then what is saved."""
         return self._traced("forward", with_saved(self.graph, self.saved))
 
     def gradients(self, given: frozenset[int]) -> Gradients:
@@ -52,7 +82,7 @@ class Derivative:
         return self._gradients.obtain(given, lambda: self._derive(given))
 
     def _derive(self, given: frozenset[int]) -> Gradients:
-        backward = differentiate(self.graph, self._wanted, given)
+        backward = differentiate(self.graph, self._wanted, given, self._keeps)
         if not backward.graph.results:
             return Gradients(backward, None, multiplies=False)
         multiplies = bool(backward.graph.find(Accumulator)) or not _is_depth_free(self.graph)

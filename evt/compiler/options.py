@@ -20,3 +20,4 @@ class Options:
     tune: bool = False
     passes: tuple[Pass, ...] = ()
     dump: Callable[[str, Graph], None] | None = None
+    recompute: bool = False

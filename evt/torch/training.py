@@ -1,0 +1,232 @@
+"""The launches and the products of a forward and a backward pass."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+
+from evt.autodiff.differentiate import Term, overwritable
+from evt.call.executable import Executable
+from evt.compiler.derivative import Derivative, Gradients, Keeping
+from evt.compiler.lowering import Traced
+from evt.ir.dims import Dim
+from evt.ir.spec import Parameter
+from evt.ir.views import View
+from evt.torch import modes, op
+from evt.torch.launch import TORCH_DTYPES, execute
+
+Size = Callable[[Dim], Any]  # Gives an integer, which under a tracer may be symbolic.
+
+
+class Like(NamedTuple):
+    """What the backward pass has to know of a tensor, without keeping it alive."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+    is_transposed: bool
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Like":
+        is_transposed = tensor.ndim > 1 and bool(tensor.stride(-1) != 1)
+        return cls(tensor.shape, tensor.dtype, tensor.device, is_transposed)
+
+    def zeros(self, shape: Sequence[int]) -> torch.Tensor:
+        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+
+class Record(NamedTuple):
+    """What a forward pass leaves to its backward pass."""
+
+    operands: Sequence[Any]  # A `Like` will do for a tensor that is not read.
+    likes: Sequence[Any]  # None for those that need no gradient.
+    saved: Sequence[Any]
+    size: Size
+
+
+class Training:
+    """The kernels of one derivative."""
+
+    def __init__(self, derivative: Derivative) -> None:
+        self.derivative, self.first_argument = derivative, len(derivative.graph.product.operands)
+        self._executables: dict[Traced, Executable] = {}
+
+    def launch(self, traced: Traced, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
+        if traced not in self._executables:
+            self._executables[traced] = Executable(traced)
+        return launch(self._executables[traced], values, out)
+
+    def forward(self, operands: Sequence[Any], size: Size) -> tuple[list[Any], list[Any]]:
+        """The results, and what is saved."""
+        graph, first = self.derivative.graph, self.first_argument
+        pairs = zip(graph.arguments, operands[first:], strict=True)
+        full = (_in_full(*pair, operands[0], size) for pair in pairs)
+        results = self.launch(self.derivative.forward, (*operands[:first], *full))
+        return results[: len(graph.results)], results[len(graph.results) :]
+
+    def backward(
+        self, record: Record, cotangents: Mapping[int, Any], totals: Sequence[Any] | None = None
+    ) -> list[Any]:
+        """A gradient for each operand.
+
+        `totals` is for a chunk of rows. It has the gradients so far, of which b's are added to in
+        place. The kept product is then overwritten, too.
+        """
+        operands, likes, _, size = record
+        first, shape = self.first_argument, self.derivative.graph.product.full_shape
+        a, *parts = operands[:first]
+        sums = self._sum_terms(record, cotangents, overwrites=totals is not None)
+
+        def gradient(position: int, like: Like) -> Any:
+            total = sums.get(None if position < first else position - first)
+            if total is None:
+                return like.zeros(like.shape)
+            if position >= first:
+                return total.sum_to_size(like.shape).to(like.dtype)
+            total = total.to(like.dtype).reshape([*map(size, shape)])
+            by_part = total.split([part.shape[-1] for part in parts], -1)
+            if position:
+                return _product(a.mT, by_part[position - 1], like, totals and totals[position])
+            pairs = zip(by_part, parts, strict=True)
+            return reduce(torch.add, (_product(x, part.mT, like) for x, part in pairs))
+
+        return [like and gradient(position, like) for position, like in enumerate(likes)]
+
+    def _sum_terms(
+        self, record: Record, cotangents: Mapping[int, Any], overwrites: bool
+    ) -> dict[int | None, Any]:
+        """By argument, with None for the product."""
+        derivative, (operands, _, _, size) = self.derivative, record
+        gradients, first = derivative.gradients(frozenset(cotangents)), self.first_argument
+        backward, parameters = gradients.backward, derivative.graph.arguments
+        saved = dict(zip(derivative.saved, record.saved, strict=True))
+        # In one layout, since each other one, as that of a `.sum()`, would be a new kernel.
+        cotangents = {j: x.contiguous() for j, x in cotangents.items()}
+        read = (
+            *(
+                _in_full(parameters[j], operands[first + j], operands[0], size)
+                for j in backward.arguments
+            ),
+            *(cotangents[j] for j in backward.cotangents),
+            *(saved[j] for j in backward.saved),
+        )
+        out = [None] * len(backward.graph.results)
+        for result, argument in overwritable(backward).items() if overwrites else ():
+            out[result] = read[argument]
+        results = self._run(gradients, operands[:first], read, out, size)
+
+        sums: dict[int | None, Any] = {}
+        for term in backward.terms:
+            value = (cotangents if term.is_cotangent else results)[term.position]
+            value = _finished(derivative, term, value, size)
+            sums[term.argument] = sums[term.argument] + value if term.argument in sums else value
+        return sums
+
+    def _run(
+        self,
+        gradients: Gradients,
+        matrices: Sequence[Any],
+        read: Sequence[Any],
+        out: Sequence[Any],
+        size: Size,
+    ) -> list[Any]:
+        backward, kernel, multiplies = gradients
+        if kernel is None:
+            return []
+        a, *parts = matrices if multiplies else without_depth(matrices)
+        carried = [
+            torch.zeros(
+                [size(dim) for dim in parameter.spec.shape],
+                dtype=TORCH_DTYPES[parameter.spec.dtype],
+                device=a.device,
+            )
+            for parameter in kernel.graph.arguments[len(read) :]
+        ]
+        results = []
+        for _ in range(backward.runs):
+            results = self.launch(kernel, (a, *parts, *read, *carried), out)
+            carried = results[len(results) - len(carried) :]
+        return results
+
+
+_known: WeakKeyDictionary[Executable, dict[object, Training]] = WeakKeyDictionary()
+
+
+def training_of(
+    executable: Executable, device: int | None, needs: Sequence[bool], keeping: Keeping
+) -> Training:
+    """`needs` says of each operand whether it needs a gradient."""
+    traced, first = executable.traced, len(executable.graph.product.operands)
+    wanted = frozenset(None if j < first else j - first for j, need in enumerate(needs) if need)
+    known, key = _known.setdefault(executable, {}), (device, wanted, keeping)
+    if key not in known:
+        known[key] = Training(Derivative(traced, traced.target(device), wanted, keeping))
+    return known[key]
+
+
+def launch(executable: Executable, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
+    return (op.add_call if modes.is_traced() else execute)(executable, values, out)
+
+
+def without_depth(matrices: Sequence[Any]) -> list[Any]:
+    """Stand-ins for a and b, or for their `Like`, with k = 0."""
+    a, *parts = matrices
+    a = torch.empty((*a.shape[:-1], 0), dtype=a.dtype, device=a.device)
+    return [a, *(a.new_empty((*x.shape[:-2], x.shape[-1], 0), dtype=x.dtype).mT for x in parts)]
+
+
+def _in_full(parameter: Parameter, argument: Any, a: Any, size: Size) -> Any:
+    """An argument as derived kernels take it: present, and with all its axes."""
+    spec = parameter.spec
+    if argument is None:
+        assert spec.default is not None
+        argument = torch.full((), spec.default, dtype=TORCH_DTYPES[spec.dtype], device=a.device)
+    elif not spec.flexible:
+        return argument
+    return argument.expand([size(dim) for dim in spec.shape])
+
+
+def _finished(derivative: Derivative, term: Term, value: Any, size: Size) -> Any:
+    """A term, in the shape of its argument."""
+    if term.scatter is None:
+        return value
+    assert term.argument is not None
+    shape = [size(dim) for dim in derivative.graph.arguments[term.argument].spec.shape]
+    total = value.new_zeros(math.prod(shape))
+    if total.numel() and value.numel():
+        # Out of bounds the term is zero, so any place will do. Unlike `index_add_`, this gives the
+        # same bits on every run.
+        places = _places(term.scatter, value, size).clamp(0, total.numel() - 1)
+        total.index_put_((places.flatten(),), value.flatten(), accumulate=True)
+    return total.view(shape)
+
+
+def _places(view: View, value: Any, size: Size) -> Any:
+    """The view's one coordinate, for each element of `value`."""
+    coordinates = {
+        axis.name: torch.arange(extent, device=value.device).view(-1, *[1] * (value.ndim - 1 - j))
+        for j, (axis, extent) in enumerate(zip(view.axes, value.shape, strict=True))
+    }
+    places = view.coordinates[0].compute(lambda axis: coordinates[axis.name], size)
+    return (value.new_zeros((), dtype=torch.int64) + places).expand(value.shape)
+
+
+def _product(left: Any, right: Any, like: Like, total: Any = None) -> Any:
+    """`left @ right` in the shape and memory order of `like`, which spares autograd a copy.
+
+    It is added to `total` in place, if that matrix is given.
+    """
+    if like.is_transposed:
+        left, right = right.mT, left.mT
+    left, right = (x.flatten(0, -3) if x.ndim > 3 else x for x in (left, right))
+    if left.ndim == right.ndim == 3 and math.prod(like.shape[:-2]) == 1:
+        # The sum over the batch, as part of one deeper product.
+        left, right = left.movedim(0, 1).flatten(1), right.flatten(0, 1)
+    if total is None:
+        product = left @ right
+    else:
+        product = (total.mT if like.is_transposed else total).addmm_(left, right)
+    return (product.mT if like.is_transposed else product).reshape(like.shape)
