@@ -12,10 +12,12 @@ from evt.autodiff.differentiate import (
     kept_type,
     with_saved,
 )
+from evt.autodiff.row_sums import as_row_sum
 from evt.compiler.lowering import Specs, Traced, with_specs
 from evt.compiler.memo import Memo
 from evt.ir import Form, Graph, Target
 from evt.ir.dims import Dim
+from evt.ir.dtypes import f16
 from evt.ir.errors import Error
 from evt.ir.nodes import Accumulator, Store
 from evt.ir.product import Product
@@ -27,6 +29,14 @@ class Gradients(NamedTuple):
     kernel: Traced | None
     # Whether the kernel takes the real a and b. Otherwise any with k = 0 will do.
     multiplies: bool
+
+
+class Chunks(NamedTuple):
+    """A `RowSum`, ready to be launched."""
+
+    factors: Traced | None  # It does not use the product, so k = 0 will do.
+    derivative: "Derivative"
+    loss: int
 
 
 class Keeping(Enum):
@@ -76,6 +86,22 @@ class Derivative:
     def forward(self) -> Traced:
         """Gives the graph's results, and then what is saved."""
         return self._traced("forward", with_saved(self.graph, self.saved))
+
+    @cached_property
+    def chunks(self) -> Chunks | None:
+        """How to have a loss's gradients in the forward pass, if that can be done."""
+        graph, wanted = self.graph, self._wanted
+        types = (graph.product.a if x is None else graph.arguments[x].spec for x in wanted)
+        # In f16, gradients vanish unless the loss's scale comes first.
+        if None not in wanted or any(spec.dtype is f16 for spec in types):
+            return None
+        if not _is_depth_free(graph) or (row_sum := as_row_sum(graph, wanted)) is None:
+            return None
+        factors = self._traced("factors", row_sum.factors) if row_sum.factors.results else None
+        chunk = self._traced("chunk", row_sum.chunk)
+        return Chunks(
+            factors, Derivative(chunk, self._target, wanted, Keeping.ALWAYS), row_sum.loss
+        )
 
     def gradients(self, given: frozenset[int]) -> Gradients:
         """For the results that have a cotangent."""

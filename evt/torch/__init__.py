@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+import evt.torch.chunks
 import evt.torch.op  # noqa: F401
 
 

@@ -11,6 +11,8 @@ from evt.call.inputs import Inputs, dtype_of, owners_of
 from evt.call.trace import Trace
 from evt.compiler.derivative import Keeping, is_keeping_faster
 from evt.ir.errors import ArgumentError, TraceError
+from evt.torch import modes
+from evt.torch.chunks import call_with_gradients
 from evt.torch.training import Like, Record, Size, Training, launch, training_of
 
 
@@ -18,6 +20,7 @@ class _Plan(NamedTuple):
     executable: Executable
     training: Training
     size: Size
+    loss: int | None  # The result whose gradients the forward pass computes.
 
 
 def is_recorded(values: Sequence[Any]) -> bool:
@@ -44,10 +47,12 @@ def _choose(executable: Executable, device: int | None, needs: list[bool], size:
     product = executable.graph.product
     # An exported program has no backward pass to prepare for.
     if executable.traced.options.recompute or torch.compiler.is_exporting():
-        return _Plan(executable, training, size)
+        return _Plan(executable, training, size, None)
+    if chunks := training.derivative.chunks:
+        return _Plan(executable, training, size, chunks.loss)
     if is_keeping_faster(product, size(product.k)):
         training = training_of(executable, device, needs, Keeping.BESIDE_A_TILE)
-    return _Plan(executable, training, size)
+    return _Plan(executable, training, size, None)
 
 
 def _is_differentiated(x: Any) -> bool:
@@ -90,8 +95,10 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, plan: _Plan, *operands: Any) -> tuple[Any, ...]:
         derivative, first = plan.training.derivative, plan.training.first_argument
-        needs, saved = ctx.needs_input_grad[1:], list[Any]()
-        if derivative.saved:
+        needs, saved, ctx.ahead = ctx.needs_input_grad[1:], list[Any](), None
+        if plan.loss is not None:
+            results, ctx.ahead = call_with_gradients(plan.executable, operands, needs)
+        elif derivative.saved:
             results, saved = plan.training.forward(operands, plan.size)
         else:
             results = launch(plan.executable, operands)
@@ -102,7 +109,9 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         is_read += (j in backward.arguments for j in range(len(operands) - first))
         tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
         pairs = zip(tensors, is_read, strict=True)
-        ctx.save_for_backward(*(x if y else None for x, y in pairs), *saved)
+        ctx.save_for_backward(
+            *(x if y or plan.loss is not None else None for x, y in pairs), *saved
+        )
         ctx.likes = [Like.of(x) if isinstance(x, torch.Tensor) else x for x in operands]
         ctx.plan = plan
         ctx.set_materialize_grads(False)
@@ -112,7 +121,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        executable, training, size = ctx.plan
+        executable, training, size, loss = ctx.plan
         if torch.is_grad_enabled():
             raise ArgumentError(
                 f"`{executable.traced.name}` has no second derivative, so its backward pass "
@@ -120,8 +129,21 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
             )
         needs = ctx.needs_input_grad[1:]
         given = {j: cotangents[j] for j in training.derivative.results if cotangents[j] is not None}
+        # They serve once and are scaled in place: a copy of b's may be larger than all else.
+        ahead, ctx.ahead = ctx.ahead, None
+        if ahead and given.keys() == {loss}:
+            scaled = (_scaled(x, given[loss]) for x in ahead)
+            return None, *(next(scaled) if need else None for need in needs)
+        del ahead
+
         tensors = ctx.saved_tensors
         operands = [like if x is None else x for like, x in zip(ctx.likes, tensors, strict=False)]
         likes = [like if need else None for like, need in zip(ctx.likes, needs, strict=True)]
         saved = tensors[len(operands) :]
+        if loss is not None and training.derivative.saved:
+            _, saved = training.forward(operands, size)
         return None, *training.backward(Record(operands, likes, saved, size), given)
+
+
+def _scaled(gradient: Any, factor: Any) -> Any:
+    return gradient * factor if modes.is_traced() else gradient.mul_(factor)

@@ -22,12 +22,12 @@ from evt.torch.launch import TORCH_DTYPES, execute
 from evt.torch.no_gradient import refuse_gradient
 
 # `kinds` has a letter for each of the graph's inputs, which says where in the lists it is.
-_INPUTS = "str kernel, str kinds, Tensor[] tensors, SymInt[] integers, float[] floats"
+INPUTS = "str kernel, str kinds, Tensor[] tensors, SymInt[] integers, float[] floats"
 
 
 def add_call(executable: Executable, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
     """Call the op on tensors and numbers, any of which may be symbolic."""
-    inputs = saved.save(executable), *_sort(values)
+    inputs = saved.save(executable), *sort(values)
     fresh = [place for place, tensor in enumerate(out) if tensor is None]
     if len(fresh) == len(out):
         return list(torch.ops.evt.call(*inputs))
@@ -71,7 +71,7 @@ def _empty(like: Any, spec: Spec, sizes: Mapping[str, Any]) -> Any:
     return like.new_empty([evaluate(x, sizes) for x in spec.shape], dtype=TORCH_DTYPES[spec.dtype])
 
 
-def _sort(values: Sequence[Any]) -> tuple[str, list[Any], list[Any], list[float]]:
+def sort(values: Sequence[Any]) -> tuple[str, list[Any], list[Any], list[float]]:
     kinds, tensors, integers, floats = "", [], [], []
     for value in values:
         match value:
@@ -96,7 +96,7 @@ def _sort(values: Sequence[Any]) -> tuple[str, list[Any], list[Any], list[float]
     return kinds, tensors, integers, floats
 
 
-def _unsort(kernel: str, kinds: str, *lists: Any, is_fake: bool = False) -> tuple[Executable, Any]:
+def unsort(kernel: str, kinds: str, *lists: Any, is_fake: bool = False) -> tuple[Executable, Any]:
     executable, (tensors, integers, floats) = saved.load(kernel), map(iter, lists)
     sources = {"t": tensors, "h": tensors, "i": integers, "b": integers, "f": floats}
     counts = [sum(map(kinds.count, letters)) for letters in ("th", "ib", "f", "thibfn")]
@@ -111,21 +111,21 @@ def _unsort(kernel: str, kinds: str, *lists: Any, is_fake: bool = False) -> tupl
 
 
 def _call(*inputs: Any) -> list[Any]:
-    return execute(*_unsort(*inputs))
+    return execute(*unsort(*inputs))
 
 
 def _call_out(*arguments: Any) -> None:
     *inputs, fresh, out = arguments
-    execute(*_unsort(*inputs), out, frozenset(fresh))
+    execute(*unsort(*inputs), out, frozenset(fresh))
 
 
-def _fake_call(*inputs: Any) -> list[Any]:
-    executable, values = _unsort(*inputs, is_fake=True)
+def fake_call(*inputs: Any) -> list[Any]:
+    executable, values = unsort(*inputs, is_fake=True)
     sizes = symbolic_sizes(executable.graph, values)
     return [_empty(values[0], result.spec, sizes) for result in executable.results]
 
 
-def _define(name: str, schema: str, real: Any, fake: Any) -> None:
+def define(name: str, schema: str, real: Any, fake: Any) -> None:
     def under_autograd(kernel: str, kinds: str, tensors: Sequence[Any], *rest: Any) -> Any:
         """A graph that was recorded without a backward pass may run where one is expected."""
         with internals.below_autograd():
@@ -146,6 +146,6 @@ def _define(name: str, schema: str, real: Any, fake: Any) -> None:
 
 
 _library = torch.library.Library("evt", "FRAGMENT")
-_define("call", f"({_INPUTS}) -> Tensor[]", _call, _fake_call)
+define("call", f"({INPUTS}) -> Tensor[]", _call, fake_call)
 # The results in `fresh` were allocated for this call, and get the zeros of such.
-_define("call_out", f"({_INPUTS}, int[] fresh, Tensor(a!)[] out) -> ()", _call_out, lambda *_: None)
+define("call_out", f"({INPUTS}, int[] fresh, Tensor(a!)[] out) -> ()", _call_out, lambda *_: None)

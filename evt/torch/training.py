@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -53,6 +53,11 @@ class Training:
     def __init__(self, derivative: Derivative) -> None:
         self.derivative, self.first_argument = derivative, len(derivative.graph.product.operands)
         self._executables: dict[Traced, Executable] = {}
+
+    @cached_property
+    def of_chunk(self) -> "Training":
+        assert self.derivative.chunks
+        return Training(self.derivative.chunks.derivative)
 
     def launch(self, traced: Traced, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
         if traced not in self._executables:

@@ -1,0 +1,123 @@
+"""Computes a loss together with its gradients, a chunk of the product's rows at a time.
+
+That takes three products, and the memory of one chunk. Under PyTorch's tracers it is the op
+`evt::call_with_gradients`, since they would unroll the loop, and copy what it updates in place.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from evt.autodiff.row_sums import row_axis
+from evt.call import saved
+from evt.call.executable import Executable
+from evt.compiler.derivative import Keeping
+from evt.frontend.arguments.adapters import adapt
+from evt.frontend.arguments.tensors import Tensor
+from evt.ir.binding import solve_sizes
+from evt.ir.spec import Parameter
+from evt.torch import modes, op
+from evt.torch.training import Like, Record, training_of, without_depth
+
+# Each chunk rounds b's gradient once more, and reads and writes all of it. With this many rows the
+# product hides that traffic, and with this many elements a chunk outlasts its launches.
+MOST_CHUNKS, LEAST_ROWS, LEAST_ELEMENTS = 8, 512, 1 << 22
+_TILE_ROWS = 128
+
+
+def call_with_gradients(
+    executable: Executable, values: Sequence[Any], needs: Sequence[bool]
+) -> tuple[list[Any], list[Any]]:
+    """The results, and the loss's gradient by each of the values that `needs` one."""
+    if modes.is_traced():
+        inputs = saved.save(executable), *op.sort(values), list(needs)
+        both = torch.ops.evt.call_with_gradients(*inputs)
+    else:
+        both = _compute(executable, values, needs)
+    return both[: len(executable.results)], both[len(executable.results) :]
+
+
+def _compute(executable: Executable, values: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    a = adapt(values[0], "a")
+    assert isinstance(a, Tensor)
+    whole = training_of(executable, a.device, needs, Keeping.NEVER)
+    chunks = whole.derivative.chunks
+    assert chunks
+    graph, training = whole.derivative.graph, whole.of_chunk
+    sizes = solve_sizes(graph, [tuple(getattr(x, "shape", ())) for x in values])
+    first, factors = training.first_argument, []
+    if chunks.factors:
+        factors = whole.launch(chunks.factors, (*without_depth(values[:first]), *values[first:]))
+    cotangents = {chunks.loss: values[0].new_ones((), dtype=torch.float32)}
+    m, totals = sizes["m"], [None] * len(values)
+    pieces: list[list[Any]] = []  # For each chunk, its results and then its gradients.
+
+    def take(rows: slice) -> list[Any]:
+        own = [_cut(x, y, m, rows) for x, y in zip(graph.inputs, values, strict=True)]
+        likes = [Like.of(x) if need else None for x, need in zip(own, needs, strict=True)]
+        own_sizes = {**sizes, "m": own[0].shape[-2]}
+        record = Record((*own, *factors), likes, (), lambda dim: dim.evaluate(own_sizes))
+        results, kept = training.forward(record.operands, record.size)
+        return [*results, *training.backward(record._replace(saved=kept), cotangents, totals)]
+
+    count = len(graph.results)
+    step = _rows_in_chunk(m, *(x.evaluate(sizes) for x in (graph.product.l, graph.product.n)))
+    with torch.autocast(values[0].device.type, enabled=False):
+        for start in range(0, max(m, 1), step):
+            pieces.append(take(slice(start, start + step)))
+            totals = pieces[-1][count:]
+
+    parameters, parts = (*graph.results, *graph.inputs), range(1, first)
+    by_parameter = enumerate(zip(parameters, zip(*pieces, strict=True), strict=True))
+    return [
+        own[-1] if j - count in parts else _joined(parameter, own, sizes)
+        for j, (parameter, own) in by_parameter
+        if own[0] is not None
+    ]
+
+
+def _rows_in_chunk(m: int, l: int, n: int) -> int:
+    """Of each of the l matrices."""
+    count = math.ceil(l * m / max(LEAST_ROWS, LEAST_ELEMENTS / max(n, 1)))
+    # Chunks that are nearly equal share their kernels.
+    tiles = math.ceil(l * m / min(count, MOST_CHUNKS) / _TILE_ROWS) if count else 1
+    return math.ceil(tiles * _TILE_ROWS / max(l, 1))
+
+
+def _cut(parameter: Parameter, value: Any, m: int, rows: slice) -> Any:
+    if (axis := row_axis(parameter.spec.shape)) is None or m == 0:
+        return value
+    own = value.unflatten(axis, (-1, m))[(slice(None),) * (axis + 1) + (rows,)]
+    return own.flatten(axis, axis + 1).contiguous()
+
+
+def _joined(parameter: Parameter, pieces: Sequence[Any], sizes: dict[str, int]) -> Any:
+    shape = parameter.spec.shape
+    if len(pieces) == 1:
+        return pieces[0].contiguous()
+    if (axis := row_axis(shape)) is None:
+        return torch.stack(pieces).sum(0).contiguous()
+    outer = shape[axis].evaluate({**sizes, "m": 1})
+    split = [x.unflatten(axis, (outer, x.shape[axis] // max(outer, 1))) for x in pieces]
+    return torch.cat(split, axis + 1).flatten(axis, axis + 1).contiguous()
+
+
+def _call(*arguments: Any) -> list[Any]:
+    return _compute(*op.unsort(*arguments[:-1]), arguments[-1])
+
+
+def _fake_call(*arguments: Any) -> list[Any]:
+    *inputs, needs = arguments
+    executable, values = op.unsort(*inputs, is_fake=True)
+    parts = range(1, len(executable.graph.product.operands))
+
+    def gradient(position: int, x: Any) -> Any:
+        is_transposed = position in parts and Like.of(x).is_transposed
+        return x.new_empty(x.mT.shape).mT if is_transposed else x.new_empty(x.shape)
+
+    return [*op.fake_call(*inputs), *(gradient(j, x) for j, x in enumerate(values) if needs[j])]
+
+
+op.define("call_with_gradients", f"({op.INPUTS}, bool[] needs) -> Tensor[]", _call, _fake_call)

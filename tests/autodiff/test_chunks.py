@@ -1,0 +1,135 @@
+"""A loss that is a sum over rows takes three products, and the memory of one chunk."""
+
+import pytest
+
+import evt
+from tests.autodiff.compare import compare, normal, quarters, torch
+from tests.autodiff.counting import counted
+
+F = torch.nn.functional
+M, N, K = 300, 32, 8
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr("evt.torch.chunks.LEAST_ROWS", 128)
+    monkeypatch.setattr("evt.torch.chunks.LEAST_ELEMENTS", 1)
+
+
+def labels_of(*shape, n=N):
+    labels = torch.randint(n, shape, generator=torch.Generator().manual_seed(0))
+    labels.view(-1)[:140] = -100  # A whole chunk, and a part of the next.
+    return labels
+
+
+def cross_entropy(acc, bias, labels):
+    return F.cross_entropy(acc + bias, labels)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_head_and_its_loss(compiled):
+    torch.compiler.reset()
+    m, n, k = 2048, 8192, 16
+    values = [normal(*shape, dtype=torch.bfloat16) for shape in ((m, k), (n, k), (n,))]
+    fused, labels = evt.epilogue(cross_entropy), labels_of(m, n=n)
+
+    def step(x, w, bias):
+        return fused(x, w.T, bias, labels) * 3
+
+    run = torch.compile(step, backend="aot_eager", fullgraph=True) if compiled else step
+    with counted() as counts:
+        actual = torch.autograd.grad(loss := run(*values), values)
+    assert counts.multiplications == 3 * m * n * k
+    assert m * n * 2 / 4 <= counts.peak < m * n * 2 / 3
+
+    def outcomes(values):
+        loss = F.cross_entropy(F.linear(*values).float(), labels) * 3
+        return loss, *torch.autograd.grad(loss, values)
+
+    exact = outcomes([x.detach().float().requires_grad_() for x in values])
+    torch.testing.assert_close(loss, exact[0])
+    for got, eager, wanted in zip(actual, outcomes(values)[1:], exact[1:], strict=True):
+        assert (got - wanted).norm() < 1.25 * (eager - wanted).norm()
+
+
+def capped(acc, labels, weight):
+    logits = 5 * torch.tanh(acc / 5)
+    return F.cross_entropy(logits, labels, weight, label_smoothing=0.1), acc.argmax(-1)
+
+
+def with_z_loss(acc, labels, scale):
+    logits = acc * scale
+    return F.cross_entropy(logits, labels, reduction="sum") + logits.logsumexp(-1).square().mean()
+
+
+# With their arguments, and whether they go by chunks.
+LOSSES = [
+    (cross_entropy, lambda: (normal(N), labels_of(M)), True),
+    (capped, lambda: (labels_of(M), normal(N).detach().abs()), True),
+    (with_z_loss, lambda: (labels_of(M), normal(M, 1)), True),
+    (lambda acc, y: F.mse_loss(acc, y), lambda: (normal(M, N),), True),
+    (lambda acc, w: (acc * w).sum(), lambda: (normal(N),), True),
+    (lambda acc: acc.unflatten(-1, (-1, 2)).sum(-1).square().sum(), tuple, True),
+    (lambda acc: (acc[:, :16] * acc[:, 16:]).sum(), tuple, True),
+    (lambda acc, y: F.cross_entropy(acc[:, :29], y), lambda: (labels_of(M, n=29),), True),
+    (lambda acc, y: F.cross_entropy(acc[:-1], y[1:]), lambda: (labels_of(M),), False),
+    (lambda acc, y: F.cross_entropy(acc, y).exp(), lambda: (labels_of(M),), False),
+    (lambda acc, y: F.cross_entropy(acc, y) + 1, lambda: (labels_of(M),), False),
+    (lambda acc, w: (acc.sum(-1) * w).sum() / w.sum(), lambda: (normal(M).abs(),), False),
+    (lambda acc: acc.sum(0).square().sum(), tuple, False),
+    (lambda acc: acc.square().sum(-1).amax(), tuple, False),
+    (lambda acc: (acc.square().sum(), acc.sum()), tuple, False),
+]
+
+
+@pytest.mark.parametrize(("function", "arguments", "is_chunked"), LOSSES)
+def test_what_goes_by_chunks(device, small_chunks, function, arguments, is_chunked):
+    fused = evt.epilogue(function, tf32=True, fast_math=False)
+    compare(fused, function, quarters(M, K), quarters(N, K).T, *arguments())
+    assert any("_chunk_" in plan.interface.name for plan, _ in device.builds) == is_chunked
+
+
+@pytest.mark.parametrize("leading", [(3, 100), (2, 3, 50), (M, 1), (0,)])
+def test_leading_axes(small_chunks, leading):
+    def function(acc, labels):
+        return F.cross_entropy(acc.flatten(0, -2), labels.flatten(), reduction="sum")
+
+    values = quarters(*leading, K), quarters(K, N), labels_of(*leading)
+    compare(evt.epilogue(function, tf32=True, fast_math=False), function, *values)
+
+
+@pytest.mark.parametrize("used", [[0], [1], [0, 1]])
+def test_the_recipe_with_either_result(small_chunks, used):
+    def function(acc, labels):
+        return F.cross_entropy(acc, labels), acc.logsumexp(-1)
+
+    fused = evt.recipes.cross_entropy.options(tf32=True, fast_math=False)
+    compare(fused, function, quarters(M, K), quarters(N, K).T, labels_of(M), used=used)
+
+
+def test_frozen_weights_take_two_products(small_chunks):
+    x, w = quarters(M, K, dtype=torch.bfloat16), quarters(K, N, dtype=torch.bfloat16).detach()
+    with counted() as counts:
+        evt.recipes.cross_entropy(x, w, labels_of(M))[0].backward()
+    assert counts.multiplications == 2 * M * N * K
+
+
+def test_a_retained_graph_gives_its_gradients_again(small_chunks):
+    values = quarters(M, K), quarters(K, N), normal(N)
+    loss = evt.epilogue(cross_entropy, tf32=True)(*values, labels_of(M))
+    first, second = (torch.autograd.grad(loss * x, values, retain_graph=True) for x in (2, 4))
+    torch.testing.assert_close([2 * x for x in first], list(second))
+
+
+def test_f16_waits_for_the_scale_of_the_loss():
+    """Without it these gradients are below f16's least number."""
+    x, w = quarters(M, K, dtype=torch.float16), quarters(K, N, dtype=torch.float16)
+    (evt.epilogue(lambda acc: (acc * 2**-26).sum())(x, w) * 2**26).backward()
+    assert torch.equal(x.grad, w.sum(1).expand(M, K))
+
+
+def test_recompute_leaves_the_gradients_to_the_backward_pass():
+    x, w = quarters(M, K, dtype=torch.bfloat16), quarters(K, N, dtype=torch.bfloat16)
+    with counted() as counts:
+        evt.recipes.cross_entropy.options(recompute=True)(x, w, labels_of(M))
+    assert counts.multiplications == M * N * K
