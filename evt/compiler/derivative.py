@@ -65,7 +65,8 @@ class Derivative:
         self._origin, self._target, self._wanted = traced, target, wanted
         self._gradients: Memo[frozenset[int], Gradients] = Memo(64)
 
-        self.graph = simplify(traced.passes.run(traced.graph, target, until=Form.ELEMENT), target)
+        elements = traced.passes.run(traced.graph, target, until=Form.ELEMENT)
+        self.graph = simplify(elements, target, keeps_gradients=True)
         has_tile = any(store.domain is None for _, store in self.graph.find(Store))
         may_keep = has_tile if keeping is Keeping.BESIDE_A_TILE else keeping is Keeping.ALWAYS
         self._keeps = may_keep and _is_depth_free(self.graph)

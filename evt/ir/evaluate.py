@@ -13,7 +13,7 @@ from evt.ir.graph import Form, Graph, count_uses, walk
 from evt.ir.nodes import Node
 from evt.ir.ops import Typing
 from evt.ir.pairing import Pairing
-from evt.ir.reducers import AMAX, Reducer
+from evt.ir.reducers import AMAX, NOWHERE, Reducer
 from evt.ir.spec import Parameter
 from evt.ir.views import View
 
@@ -237,7 +237,12 @@ class _ElementForm(_Evaluator):
             case nodes.ReduceGroup(reducer, width):
                 padding = ((0, 0), (0, 0), (0, -len(columns) % width))
                 shape = (*self.product.shape[:2], -(-len(columns) // width), width)
-                groups = [np.pad(self._spread(x, None), padding).reshape(shape) for x in operands]
+                wide = reducer.operand_type(node.operands[0].dtype)
+                operands = [convert(operands[0], wide), *operands[1:]]
+                groups = [
+                    np.pad(self._spread(x, None), padding, constant_values=fill).reshape(shape)
+                    for x, fill in zip(operands, (reducer.identity_of(wide), NOWHERE), strict=False)
+                ]
                 return _reduce(node, reducer, groups, (3,))[..., columns // width, 0]
             case nodes.ReduceAxes() as reduction:
                 return self._reduce_axes(node, reduction, operands)

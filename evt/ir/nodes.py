@@ -236,7 +236,10 @@ class Interleave(Action):
 
 @dataclass(frozen=True)
 class ReduceGroup(Action):
-    """For all of `width` neighbouring columns, their reduction. Some take positions too."""
+    """For all of `width` neighbouring columns, their reduction. Some take positions too.
+
+    Where n is a number, one group may be wider than the product. The rest of it takes no part.
+    """
 
     reducer: Reducer
     width: int

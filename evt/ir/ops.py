@@ -295,10 +295,12 @@ OPS = {op.name: op for op in _ROWS}
 
 # The same value, through which no gradient flows.
 DETACH = Op("detach", 1, _FLOAT, np.positive, "{0}", _flat, cost=0)
+# The first of two equal values, with the gradient of the second, which need not be computed.
+STAND_IN = Op("stand_in", 2, _FLOAT, lambda x, y: x, "{0}", lambda f, g, *_: (None, g), cost=0)
 # The same value, which is known to fit i32. A result that is just this gets that type.
 STORE_AS_I32 = Op("store_as_i32", 1, _COMMON, lambda x: x, "{0}", cost=0)
 
-_BUILT_IN = {**OPS, DETACH.name: DETACH, STORE_AS_I32.name: STORE_AS_I32}
+_BUILT_IN = OPS | {op.name: op for op in (DETACH, STAND_IN, STORE_AS_I32)}
 # By name and C++. A process that loads a saved program defines an op, and holds it no further.
 _user_ops: dict[tuple[str, str], Op] = {}
 

@@ -72,6 +72,10 @@ class Placer:
         self.column = Index.of(self.product.axes[2])
         self.n_factor = graph.n_factor
         self.guards: list[Guard] = []
+        # That of the group that holds a whole row, if one does, and whether it is in use yet.
+        columns = self.product.n.constant
+        self.row_width = next((x for x in self.group_widths if columns and x >= columns), None)
+        self.holds_rows = False
 
     def product_pieces(self, node: Node) -> list[Piece]:
         product, sums = self.product, element(node, node.action)
@@ -185,13 +189,23 @@ class Placer:
         if "n" in reduced.variables and action.reducer not in (AMAX, AMIN, ARGMAX):
             reduced = reduced.where(Bound(self.column % piece.width, ONE))  # Count each once.
 
-        # Whole rows are a group too, if they are short and their length is fixed.
-        if feeds_back or not is_whole:
+        unmasked = replace(kept, bounds=tuple(bound for bound in view.bounds if bound not in mask))
+
+        def in_groups(width: int, counted: View, result: View) -> Piece:
+            self.holds_rows |= width == self.row_width
+            operands = self._reduction_operands(piece, action, counted, extents)
+            group = nodes.ReduceGroup(action.reducer, width)
+            return Piece(element(node, group, *operands, name=action.reducer.name), result, width)
+
+        if piece.domain is None and (feeds_back or not is_whole):
+            # Whole rows are a group too, if they are short and their length is fixed. A narrower
+            # group asks less of the tile, but only its own columns get the result.
+            row_width = self.row_width if is_whole and reduced.variables == {"n"} else None
             width = (volume(extents).constant or 0) * piece.width
-            if piece.domain is None and self._are_groups(node, kept, reduced, width):
-                operands = self._reduction_operands(piece, action, reduced, extents)
-                group = nodes.ReduceGroup(action.reducer, width)
-                return Piece(element(node, group, *operands, name=action.reducer.name), kept, width)
+            if not (row_width and self.holds_rows) and self._are_groups(node, kept, reduced, width):
+                return in_groups(width, reduced, kept)
+            if row_width:
+                return in_groups(row_width, reduced.where(*mask), unmasked)
 
         if self.product.grouped and "m" in reduced.variables:
             raise FusionError(
@@ -206,8 +220,7 @@ class Placer:
         whole = nodes.ReduceAxes(action.reducer, over, piece.domain)
         operands = self._reduction_operands(piece, action, reduced.where(*mask), extents)
         value = element(node, whole, *operands, name=action.reducer.name)
-        kept = replace(kept, bounds=tuple(bound for bound in view.bounds if bound not in mask))
-        return Piece(value, kept, 1 if "n" in over else piece.width, whole.kept(axes))
+        return Piece(value, unmasked, 1 if "n" in over else piece.width, whole.kept(axes))
 
     def _reduce_blocks(
         self, piece: Piece, node: Node, action: nodes.Reduce, reduced: View

@@ -30,8 +30,9 @@ _MAX_PAIRINGS = 16
 _FEEDBACK = (
     "a reduction over rows, or over all columns, cannot feed back into the tile, since other tiles "
     "hold the rest of them. Return the reduction beside the tile, and apply it in the next kernel "
-    "(a row's scale passes through a GEMM), or reduce over short groups of columns. A row of 64 "
-    "or 128 columns is one such group, once a spec or `unflatten` has fixed its length"
+    "(a row's scale passes through a GEMM), or reduce over short groups of columns, as in "
+    "`acc.unflatten(-1, (-1, 128))`. A row of up to 128 columns, or 256 on sm90, is one such "
+    "group, once a spec or `int(acc.shape[-1])` has fixed its length"
 )
 _REPEATED = (
     "this would repeat the product's elements along a new axis, but each is computed once. "
@@ -78,7 +79,7 @@ class _Folder:
         self.placer = Placer(graph, self.elements, target.widest_group)
         self.pieces: dict[Node, list[Piece]] = {}
         self.stores: list[Node] = []
-        self.needed_in_tile = set(walk(tile_values(graph.nodes)))
+        self.needed_in_tile = set(walk([*tile_values(graph.nodes), *_repeated_values(graph)]))
 
     def visit(self, node: Node) -> None:
         match node.action:
@@ -123,7 +124,7 @@ class _Folder:
                     )
                 yield self.placer.reduce(first, node, action, node in self.needed_in_tile)
             case nodes.Expand() if _is_repeated(source, node):
-                raise FusionError(_REPEATED, node.location)
+                yield from self._pointwise(node.derive(nodes.Cast(), source))
             case nodes.Reshape() | nodes.Expand():
                 inverse = View.reshape(source.shape, node.shape)
                 yield from (x.moved(x.view.then(inverse), node.shape) for x in self.pieces[source])
@@ -151,13 +152,18 @@ class _Folder:
             is_own = any(isinstance(x.action, nodes.Accumulator) for x in reduced)
             raise FusionError(_FEEDBACK if is_own else REDUCED_ARGUMENT, node.location)
         leaders = [x for x in placed if not _is_repeated(x, node)]
-        for leader in leaders:
+        # A group's reduction is in all of its columns, so it may go where the group itself is.
+        for leader in leaders or [x for x in self.pieces if self._is_tile_like(x, node)]:
             joined = [self._join(node, leader, piece) for piece in self.pieces[leader]]
             if all(joined):
                 return list(filter(None, joined))
         is_finished = self.pieces[placed[0]][0].domain is not None
         problem = OTHER_TILE if leaders else _FEEDBACK if is_finished else _REPEATED
         raise FusionError(problem, node.location)
+
+    def _is_tile_like(self, other: Node, node: Node) -> bool:
+        in_tile = (self.pieces[x][0].domain is None for x in (other, *self._placed_operands(node)))
+        return self._have_one_shape(other, node) and all(in_tile)
 
     def _join(self, node: Node, leader: Node, lead: Piece) -> Piece | None:
         padding = (Index(),) * (len(node.shape) - len(leader.shape))
@@ -278,6 +284,13 @@ class _Folder:
 def _is_repeated(operand: Node, node: Node) -> bool:
     """Whether broadcasting to the node's shape adds elements."""
     return sum(size != ONE for size in operand.shape) < sum(size != ONE for size in node.shape)
+
+
+def _repeated_values(graph: Graph) -> Iterator[Node]:
+    """Those that are broadcast along a new axis."""
+    for node in graph.nodes:
+        if isinstance(node.action, nodes.Pointwise | nodes.Expand):
+            yield from (x for x in node.operands if _is_repeated(x, node))
 
 
 def _are_slabs(pieces: list[Piece]) -> bool:

@@ -9,14 +9,17 @@ from evt.ir import OPS, Graph, Target, nodes
 from evt.ir.dtypes import DType, Kind, boolean, f32
 from evt.ir.evaluate import evaluate_math
 from evt.ir.nodes import Action, Node
+from evt.ir.ops import STAND_IN
 
 _MATH = (nodes.Pointwise, nodes.Cast)
 
 
-def simplify(graph: Graph, target: Target) -> Graph:
+def simplify(graph: Graph, target: Target, *, keeps_gradients: bool = False) -> Graph:
     seen: dict[tuple[Action, tuple[Node, ...], DType], Node] = {}
 
     def rule(node: Node) -> Node:
+        if node.action == nodes.Pointwise(STAND_IN) and not keeps_gradients:
+            return node.operands[0]
         node = _simplest(node)
         return seen.setdefault((node.action, node.operands, node.dtype), node)
 

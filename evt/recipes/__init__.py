@@ -10,6 +10,7 @@ from evt.recipes.dense import (
     linear_relu_aux,
     relu_backward,
 )
+from evt.recipes.experts import router
 from evt.recipes.gated import moe_swiglu, moe_swiglu_backward, swiglu, swiglu_backward
 from evt.recipes.loss import cross_entropy
 from evt.recipes.norm import layer_norm_linear, residual_moments, residual_rms, rms_backward
@@ -36,6 +37,7 @@ __all__ = [
     "residual_rms",
     "rms_backward",
     "rope",
+    "router",
     "sample",
     "scaled_mm",
     "scaled_mm_fp8",

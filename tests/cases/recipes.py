@@ -286,6 +286,32 @@ def _cross_entropy(t):
     return loss, logits.logsumexp(-1)
 
 
+def _route(t):
+    logits = t.acc + getattr(t, "bias", 0)
+    scores = logits.sigmoid() if hasattr(t, "score") else logits.softmax(-1)
+    ranked = (scores + getattr(t, "selection_bias", 0)).argsort(descending=True, stable=True)
+    experts = ranked[:, : t.top]
+    weights = scores.gather(-1, experts)
+    if getattr(t, "renormalize", True):
+        weights = weights / weights.sum(-1, keepdim=True)
+    return weights * getattr(t, "scale", 1), experts.int()
+
+
+def _router(name, experts, constants, arguments=None, **fields):
+    """Its operands are quarters, so logits are tied or well apart, and no rounding decides."""
+    return _recipe(
+        recipes.router,
+        _route,
+        arguments or {},
+        name,
+        b=f"bf16[{experts},k].T",
+        sizes=sizes((1, experts, 64), (129, experts, 80), (9000, experts, 64)),
+        constants=constants,
+        tolerance=EXPONENTIAL,
+        **{"data": {}} | fields,
+    )
+
+
 def _recipe(function, plain, arguments, name=None, **fields):
     return Recipe(name or function.__name__, function, arguments, plain=plain, **fields)
 
@@ -419,10 +445,19 @@ CASES = [
     ),
     # Quarters, so that no rounding decides between two logits. The draws have a test of their own.
     _recipe(recipes.sample, lambda t: t.acc.argmax(-1), {"seed": 7, "temperature": 0.0}, data={}),
+    _router("router", 160, {"top": 6}),
 ]
 
 # The options that those leave out.
 VARIANTS = [
+    _router("router_of_60", 60, {"top": 4, "renormalize": False}, targets=("sm80", "sm90")),
+    _router(
+        "biased_router",
+        64,
+        {"top": 6, "score": "sigmoid"},
+        {"bias": "bf16[64]", "selection_bias": "f32[64]", "scale": 2.5},
+        data={"selection_bias": _between(0, 0.1)},
+    ),
     _cached("cached_pairs", 128, False),
     _cached("cached_leading_halves", 64, True),
     _cached("cached_leading_pairs", 32, False),

@@ -100,6 +100,20 @@ def widest_groups(acc):
     return acc.unflatten(-1, (-1, 256)).softmax(-1).flatten(-2)
 
 
+def short_rows(acc, mask):
+    """The mask has infinities and NaN, and the product has ties."""
+    values, indices = (acc + mask).topk(4)
+    without_largest = evt.where(evt.iota(acc, -1) == acc.argmax(-1, keepdim=True), 0, acc)
+    return values.float(), indices, (acc - 64).topk(2, largest=False).indices, without_largest
+
+
+def _mask(rng, shape, sizes):
+    rows = rng.choice([0, 0.02, 1], (shape[0], 1))
+    return np.where(
+        rng.random(shape) < rows, rng.choice([-64, np.nan], shape, p=[0.98, 0.02]), -np.inf
+    )
+
+
 def experts(acc, bias, weight):
     pre = acc + bias[evt.group(acc)]
     return swiglu(pre) * weight, pre, (pre * pre).sum(-1)
@@ -194,6 +208,14 @@ CASES = [
         targets=("sm90",),
         configs={"sm90": {"tile": (64, 256, 64), "schedule": "pingpong", "cluster": (2, 1)}},
         tolerance=FAST,
+    ),
+    Case(
+        "short_rows",
+        short_rows,
+        {"mask": "f32[m,60]"},
+        data={"mask": _mask},
+        b="bf16[60,k].T",
+        sizes=sizes((1, 60, 64), (129, 60, 72), (9000, 60, 328)),
     ),
     Case("experts", experts, **_EXPERTS, configs={"sm90": COOPERATIVE | {"cluster": (1, 2)}}),
     Case("experts_pingpong", experts, **_EXPERTS, configs={"sm90": PINGPONG | {"cluster": (2, 1)}}),

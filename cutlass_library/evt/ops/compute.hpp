@@ -68,6 +68,8 @@ template <char kAxis>
 struct Coordinate : Op {
   template <class Tiling>
   CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const& site) {
+    // So what only the first few columns need is not computed for the others.
+    __builtin_assume(site.column >= 0);
     Fragment<int32_t, Tiling> coordinates;
     CUTLASS_PRAGMA_UNROLL
     for (int r = 0; r < Tiling::kRows; ++r) {

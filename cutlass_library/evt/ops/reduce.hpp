@@ -86,11 +86,12 @@ CUTLASS_DEVICE typename Reducer::State in_thread(Index index, Counts counts, Inp
 
 }  // namespace detail
 
-// Gives each of `kWidth` neighbouring columns their reduction.
-template <class Reducer, int kWidth>
+// Gives each of `kWidth` neighbouring columns their reduction. If `kEnd` is not 0, the product
+// has only that many columns, which are one group, and those past them take no part.
+template <class Reducer, int kWidth, int kEnd = 0>
 struct ReduceGroup : Op {
   template <class Tiling, class Input, class... Positions>
-  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const&,
+  CUTLASS_DEVICE static auto visit(Arguments const&, State<Tiling>&, Site const& site,
                                    Input const& input, Positions const&... positions) {
     constexpr int kRuns = kWidth > Tiling::kRun ? kWidth / Tiling::kRun : 1;
     constexpr int kLanes = least(kRuns, Tiling::kRowLanes + 1);
@@ -104,8 +105,13 @@ struct ReduceGroup : Op {
       CUTLASS_PRAGMA_UNROLL
       for (int c = 0; c < Tiling::kColumns; c += kOwn) {
         auto const index = [&](int i) { return Tiling::index(r, c + i); };
-        auto const own =
-            detail::in_thread<Reducer, kOwn>(index, [](int) { return true; }, input, positions...);
+        auto const counts = [&](int i) {
+          // Only near the edge does that depend on the lane. What lies past it is never computed.
+          int const offset = Tiling::column_offset(c + i);
+          if (kEnd == 0 || offset + kLanes * Tiling::kRun <= kEnd) return true;
+          return offset < kEnd && site.column + offset < kEnd;
+        };
+        auto const own = detail::in_thread<Reducer, kOwn>(index, counts, input, positions...);
         auto const result = Reducer::finish(detail::across_lanes<Reducer>(own, kLanes - 1));
         CUTLASS_PRAGMA_UNROLL
         for (int i = 0; i < kOwn; ++i) output[index(i)] = result;

@@ -274,9 +274,11 @@ def _flags(**flags: bool | str) -> str:
 
 def _reduce_group(context: Context, node: Node) -> Visitor:
     action = action_of(node, nodes.ReduceGroup)
+    columns = context.graph.product.n.constant or 0
+    sizes = f"/*kWidth=*/{action.width}" + f", /*kEnd=*/{columns}" * (0 < columns < action.width)
     return Visitor(
         type_name("group", context.labels[node]),
-        f"evt::ReduceGroup<{reducer_type(action.reducer, node)}, /*kWidth=*/{action.width}>",
+        f"evt::ReduceGroup<{reducer_type(action.reducer, node)}, {sizes}>",
         is_op=True,
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from evt.frontend.ops import composites, indexing, losses, norms, reductions, slicing, views
+from evt.frontend.ops import composites, indexing, losses, norms, reductions, slicing, topk, views
 from evt.frontend.ops import functions as fn
 from evt.frontend.ops.composites import truth
 from evt.frontend.trace import advice
@@ -134,6 +134,7 @@ TORCH = _SHARED | _table(
         "dropout": composites.dropout,
         "max": partial(composites.extreme, "max"),
         "min": partial(composites.extreme, "min"),
+        "topk": topk.topk,
         "logsumexp": reductions.logsumexp,
         "softmax": norms.softmax,
         "log_softmax": norms.log_softmax,

@@ -1,5 +1,6 @@
 """Subscripts, coordinates, and access by tensors of indices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from evt.frontend.ops.slicing import select, slice_axis
@@ -14,7 +15,10 @@ from evt.ir.dims import ONE, ZERO, volume
 from evt.ir.dtypes import Kind, boolean, i32
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.graph import walk
-from evt.ir.nodes import Cast, Gather, GroupOf, Iota, Node, Pointwise, Reduce, Scatter
+from evt.ir.nodes import Accumulator, Cast, Gather, GroupOf, Iota, Node, Pointwise, Reduce, Scatter
+
+# Of one row, by `topk` or by its indices. Each takes a few reductions.
+MOST_TAKEN = 16
 
 
 def getitem(x: Value, key: Any) -> Value:
@@ -97,6 +101,9 @@ def _take_one(x: Value, indices: Value, axis: int) -> Value:
     """One element of each row. An index out of range selects nothing, which is zero."""
     sizes = x.builder.sizes
     count = indices.node.shape[axis] if indices.ndim == x.ndim else ZERO
+    is_computed = any(isinstance(each.action, Accumulator) for each in walk([indices.node]))
+    if is_computed and 1 < (few := sizes.resolve(count).constant or 0) <= MOST_TAKEN:
+        return _take_few(x, indices, axis, few)
     if sizes.example(count) != 1 or not sizes.unify(count, ONE):
         raise ShapeError(
             f"evt gathers one element along dim {axis} of {describe(sizes, x.node.shape)}, so the "
@@ -105,7 +112,7 @@ def _take_one(x: Value, indices: Value, axis: int) -> Value:
         )
     steps = _math_on_reductions(x.node, axis - x.ndim)
     if not steps:
-        return _take_by_sum(x, indices, axis)
+        return take_by_sum(x, indices, axis)
 
     # The element is taken first, and then meets the row's reductions, which need not feed back.
     taken: dict[Node, Value] = {}
@@ -113,7 +120,7 @@ def _take_one(x: Value, indices: Value, axis: int) -> Value:
         for operand in (each for each in step.operands if each not in taken):
             value = Value(operand)
             if _spans(operand, axis - x.ndim):
-                value = cast(_take_by_sum(expand(value, x.shape), indices, axis), operand.dtype)
+                value = cast(take_by_sum(expand(value, x.shape), indices, axis), operand.dtype)
             taken[operand] = value
         operands = [taken[operand] for operand in step.operands]
         shape = x.builder.broadcast([operand.node.shape for operand in operands])
@@ -144,12 +151,28 @@ def _math_on_reductions(root: Node, from_end: int) -> list[Node]:
     return list(steps)
 
 
-def _take_by_sum(x: Value, indices: Value, axis: int) -> Value:
+def take_by_sum(x: Value, indices: Value, axis: int) -> Value:
     chosen = apply_op(OPS["where"], iota(x, axis) == indices, x, 0)
     # A sum of one integer needs no wider type.
     dtype = None if x.dtype.kind is Kind.FLOAT else chosen.dtype
     taken: Value = chosen.sum(axis, keepdim=True, dtype=dtype)
     return stored_as_i32(taken, boolean) if x.dtype is boolean else taken
+
+
+def _take_few(x: Value, indices: Value, axis: int, count: int) -> Value:
+    """By indices such as `topk` gives, each of which only one column holds."""
+    each = (take_by_sum(indices, as_value(j), axis) for j in range(count))
+    taken = side_by_side([take_by_sum(x, index, axis) for index in each], indices, axis)
+    return taken if taken.dtype is x.dtype else cast(taken, x.dtype)
+
+
+def side_by_side(parts: Sequence[Value], row: Value, axis: int) -> Value:
+    """Reductions of `row`, joined along `axis`. The row's first columns hold one each."""
+    places = slice_axis(row, axis, slice(len(parts)))
+    joined = apply_op(OPS["where"], True, parts[0], cast(places, parts[0].dtype))
+    for position, part in enumerate(parts[1:], start=1):
+        joined = apply_op(OPS["where"], iota(places, axis) == position, part, joined)
+    return joined
 
 
 def gather(x: Value, dim: int, index: Value) -> Value:

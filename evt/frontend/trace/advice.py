@@ -28,8 +28,8 @@ _INSTEAD = {
         "index_select take": "write `table[indices]`",
         "repeat tile repeat_interleave": "use `.expand`, and then `.flatten`",
         "diag diagonal trace": "compare evt.iota of two axes, and choose with evt.where",
-        "topk sort argsort kthvalue median quantile mode partition argpartition": (
-            f"of an order, evt finds only the ends, with `.amax` and `.argmax`; {_OUTSIDE}"
+        "sort argsort kthvalue median quantile mode partition argpartition": (
+            f"of an order, evt finds only the ends, with `.amax`, `.argmax` and `.topk`; {_OUTSIDE}"
         ),
         "cumsum cumprod cummax cummin logcumsumexp accumulate diff flip roll": (
             f"it needs elements that other threads hold; {_OUTSIDE}"

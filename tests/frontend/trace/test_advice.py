@@ -48,8 +48,7 @@ def test_define_op_is_not_offered_for_what_it_cannot_express():
     torch = pytest.importorskip("torch")
     functional = torch.nn.functional
     for function in (
-        lambda x: x.topk(2),
-        lambda x: torch.topk(x, 2),
+        lambda x: x.argsort(),
         lambda x: torch.sort(x),
         lambda x: x.cumsum(0),
         lambda x: x.index_add(0, x[:, 0].int(), x),
