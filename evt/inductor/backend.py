@@ -12,6 +12,8 @@ import torch
 import evt.torch  # It defines the op, which a graph from Inductor's cache calls too.
 from evt.build.parallel import build_each
 from evt.build.toolchain import find_nvcc
+from evt.inductor import aten
+from evt.inductor.heads import find_heads, replace_head
 from evt.inductor.rewrite import fuse_products
 from evt.inductor.search import Fusion
 from evt.torch import internals
@@ -28,6 +30,9 @@ def compile_graph(
     """`mode` and `options` are Inductor's."""
     devices = {x.device for x in (*inputs, *module.parameters()) if isinstance(x, torch.Tensor)}
     if (obstacle := find_obstacle(devices)) is None:
+        for head in find_heads(module.graph, is_on_card):
+            replace_head(head)
+        module.recompile()
         return internals.compile_with_inductor(module, inputs, mode, options, _fuse, _digest())
     if devices and obstacle not in _warned:
         _warned.add(obstacle)
@@ -45,7 +50,8 @@ def find_obstacle(devices: set[Any]) -> str | None:
 
 
 def _fuse(graph: Any) -> None:
-    found = (outcome.found for outcome in fuse_products(graph, is_on_card))
+    outcomes = fuse_products(graph, lambda product: is_on_card(aten.value_of(product)))
+    found = (outcome.found for outcome in outcomes)
     if kernels := {x.compiled: None for x in found if isinstance(x, Fusion)}:
         build_each(lambda kernel: kernel.launcher(None), list(kernels), "compiling a graph")
 

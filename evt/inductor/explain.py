@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from evt.api.kernel import Kernel
-from evt.inductor.rewrite import Outcome, fuse_products
-from evt.inductor.search import Fusion
+from evt.inductor.heads import example_call, find_heads
+from evt.inductor.rewrite import fuse_products
+from evt.ir.errors import Error
 from evt.torch import internals
 
 
@@ -18,11 +19,10 @@ class Explanation:
     skipped: list[str] = field(default_factory=list)  # A sentence for each other product.
     _rows: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def _add(self, outcome: Outcome) -> None:
-        products, found = ", ".join(outcome.products), outcome.found
-        if isinstance(found, Fusion):
-            self.kernels.append(found.kernel)
-            self._rows[products, self.kernels[-1].name] += 1
+    def _add(self, products: str, found: Kernel | str) -> None:
+        if isinstance(found, Kernel):
+            self.kernels.append(found)
+            self._rows[products, found.name] += 1
         else:
             self.skipped.append(f"{products} stays with Inductor: {found}")
             self._rows[products, f"Inductor: {found}"] += 1
@@ -41,12 +41,21 @@ def explain(model: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     """
     explanation = Explanation()
 
-    def look_at(graph: Any) -> None:
+    def look_at(graph: Any, decomposed: Any) -> None:
+        heads = {head.product.name: head for head in find_heads(graph, lambda _: True)}
         own = torch.fx.Graph()
-        own.output(own.graph_copy(graph, {}))
-        for outcome in fuse_products(own, lambda _: True):
-            explanation._add(outcome)
+        own.output(own.graph_copy(decomposed, {}))
+        for products, found in fuse_products(own, lambda x: internals.origin_of(x) not in heads):
+            explanation._add(", ".join(products), found if isinstance(found, str) else found.kernel)
+        for head in heads.values():
+            with internals.without_modes():
+                fused, (a, b, *rest) = example_call(head)
+                sizes = f"mm {len(a)}×{b.shape[1]}×{len(b)}"
+                try:
+                    explanation._add(sizes, fused.options(target="sm90").lower(a, b, *rest))
+                except Error as error:
+                    explanation._add(sizes, error.message)
 
     with torch.no_grad():
-        internals.run_decomposed(model, args, kwargs, look_at)
+        internals.run_decomposed(lambda: model(*args, **kwargs), look_at)
     return explanation

@@ -21,10 +21,10 @@ class Outcome(NamedTuple):
 
 
 def fuse_products(graph: Any, is_eligible: Callable[[Any], bool]) -> Iterator[Outcome]:
-    """Those whose results `is_eligible` accepts."""
+    """Those that `is_eligible` accepts."""
     search, done = Search(graph), set[Any]()
     for product in [node for node in graph.nodes if aten.name_of(node) in aten.PRODUCTS]:
-        if product in done or not is_eligible(aten.value_of(product)):
+        if product in done or not is_eligible(product):
             continue
         with aten.value_of(product).fake_mode:
             found = search.find(product)

@@ -11,8 +11,7 @@ from evt.call.inputs import Inputs, dtype_of, owners_of
 from evt.call.trace import Trace
 from evt.compiler.derivative import Keeping, is_keeping_faster
 from evt.ir.errors import ArgumentError, TraceError
-from evt.torch import modes
-from evt.torch.chunks import call_with_gradients
+from evt.torch.chunks import call_with_gradients, scaled
 from evt.torch.training import Like, Record, Size, Training, launch, training_of
 
 
@@ -129,21 +128,15 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
             )
         needs = ctx.needs_input_grad[1:]
         given = {j: cotangents[j] for j in training.derivative.results if cotangents[j] is not None}
-        # They serve once and are scaled in place: a copy of b's may be larger than all else.
-        ahead, ctx.ahead = ctx.ahead, None
+        likes = [like if need else None for like, need in zip(ctx.likes, needs, strict=True)]
+        ahead, ctx.ahead = ctx.ahead, None  # They are scaled in place, and so serve once.
         if ahead and given.keys() == {loss}:
-            scaled = (_scaled(x, given[loss]) for x in ahead)
-            return None, *(next(scaled) if need else None for need in needs)
+            return None, *(like and scaled(ahead.pop(0), given[loss], like) for like in likes)
         del ahead
 
         tensors = ctx.saved_tensors
         operands = [like if x is None else x for like, x in zip(ctx.likes, tensors, strict=False)]
-        likes = [like if need else None for like, need in zip(ctx.likes, needs, strict=True)]
         saved = tensors[len(operands) :]
         if loss is not None and training.derivative.saved:
             _, saved = training.forward(operands, size)
         return None, *training.backward(Record(operands, likes, saved, size), given)
-
-
-def _scaled(gradient: Any, factor: Any) -> Any:
-    return gradient * factor if modes.is_traced() else gradient.mul_(factor)

@@ -30,7 +30,10 @@ _TILE_ROWS = 128
 def call_with_gradients(
     executable: Executable, values: Sequence[Any], needs: Sequence[bool]
 ) -> tuple[list[Any], list[Any]]:
-    """The results, and the loss's gradient by each of the values that `needs` one."""
+    """The results, and the loss's gradient by each of the values that `needs` one.
+
+    The gradients are contiguous, with their axes in the order of the values' memory.
+    """
     if modes.is_traced():
         inputs = saved.save(executable), *op.sort(values), list(needs)
         both = torch.ops.evt.call_with_gradients(*inputs)
@@ -70,12 +73,22 @@ def _compute(executable: Executable, values: Sequence[Any], needs: Sequence[bool
             totals = pieces[-1][count:]
 
     parameters, parts = (*graph.results, *graph.inputs), range(1, first)
-    by_parameter = enumerate(zip(parameters, zip(*pieces, strict=True), strict=True))
-    return [
-        own[-1] if j - count in parts else _joined(parameter, own, sizes)
-        for j, (parameter, own) in by_parameter
-        if own[0] is not None
+    whole_ones = [
+        own[-1] if own[0] is None or j - count in parts else _joined(parameter, own, sizes)
+        for j, (parameter, *own) in enumerate(zip(parameters, *pieces, strict=True))
     ]
+    pairs = zip(whole_ones[count:], values, strict=True)
+    gradients = (_ordered(x, Like.of(value)).contiguous() for x, value in pairs if x is not None)
+    return [*whole_ones[:count], *gradients]
+
+
+def scaled(gradient: Any, factor: Any, like: Like) -> Any:
+    """One of `call_with_gradients`, in place: a copy of b's may be larger than all else."""
+    return _ordered(gradient * factor if modes.is_traced() else gradient.mul_(factor), like)
+
+
+def _ordered(tensor: Any, like: Like) -> Any:
+    return tensor.mT if like.is_transposed else tensor
 
 
 def _rows_in_chunk(m: int, l: int, n: int) -> int:
@@ -96,12 +109,12 @@ def _cut(parameter: Parameter, value: Any, m: int, rows: slice) -> Any:
 def _joined(parameter: Parameter, pieces: Sequence[Any], sizes: dict[str, int]) -> Any:
     shape = parameter.spec.shape
     if len(pieces) == 1:
-        return pieces[0].contiguous()
+        return pieces[0]
     if (axis := row_axis(shape)) is None:
-        return torch.stack(pieces).sum(0).contiguous()
+        return torch.stack(pieces).sum(0)
     outer = shape[axis].evaluate({**sizes, "m": 1})
     split = [x.unflatten(axis, (outer, x.shape[axis] // max(outer, 1))) for x in pieces]
-    return torch.cat(split, axis + 1).flatten(axis, axis + 1).contiguous()
+    return torch.cat(split, axis + 1).flatten(axis, axis + 1)
 
 
 def _call(*arguments: Any) -> list[Any]:
@@ -110,14 +123,9 @@ def _call(*arguments: Any) -> list[Any]:
 
 def _fake_call(*arguments: Any) -> list[Any]:
     *inputs, needs = arguments
-    executable, values = op.unsort(*inputs, is_fake=True)
-    parts = range(1, len(executable.graph.product.operands))
-
-    def gradient(position: int, x: Any) -> Any:
-        is_transposed = position in parts and Like.of(x).is_transposed
-        return x.new_empty(x.mT.shape).mT if is_transposed else x.new_empty(x.shape)
-
-    return [*op.fake_call(*inputs), *(gradient(j, x) for j, x in enumerate(values) if needs[j])]
+    _, values = op.unsort(*inputs, is_fake=True)
+    wanted = (_ordered(x, Like.of(x)) for x, need in zip(values, needs, strict=True) if need)
+    return [*op.fake_call(*inputs), *(x.new_empty(x.shape) for x in wanted)]
 
 
 op.define("call_with_gradients", f"({op.INPUTS}, bool[] needs) -> Tensor[]", _call, _fake_call)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards
+from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor as FunctionalTensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
@@ -99,6 +100,19 @@ def factors_of(size: Any) -> tuple[int, list[str]]:
     return int(count), sorted(str(x) for x, power in powers.items() for _ in range(power))
 
 
+assert_on_device = torch._assert_async
+
+
+def is_plain_fake(value: Any) -> bool:
+    """Whether it stands for a dense tensor of no subclass, such as `DTensor`."""
+    return type(value) is FakeTensor and value.layout is torch.strided
+
+
+def origin_of(node: Any) -> str | None:
+    """The name of the node of Dynamo's graph that a node of an ATen graph comes from."""
+    return next((str(source.name) for source in node.meta.get("from_node", ())), None)
+
+
 def allows_tf32() -> bool:
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
@@ -134,16 +148,19 @@ def compile_with_inductor(
     return inductor(module, inputs)
 
 
-def run_decomposed(model: Any, args: Any, kwargs: Any, look_at: Callable[[Any], None]) -> None:
-    """Calls a model, and shows `look_at` each graph in the ops that Inductor starts from."""
+def run_decomposed(call: Callable[[], Any], look_at: Callable[[Any, Any], None]) -> None:
+    """Shows `look_at` each of Dynamo's graphs, and the same in Inductor's first ops."""
     from torch._dynamo.backends.common import aot_autograd
     from torch._inductor.decomposition import select_decomp_table
 
-    def compiler(module: Any, _: Any) -> Any:
-        look_at(module.graph)
-        return module
+    def backend(module: Any, inputs: Any) -> Any:
+        def compiler(decomposed: Any, _: Any) -> Any:
+            look_at(module.graph, decomposed.graph)
+            return decomposed
 
-    backend = aot_autograd(fw_compiler=compiler, decompositions=select_decomp_table())
+        decompose = aot_autograd(fw_compiler=compiler, decompositions=select_decomp_table())
+        return decompose(module, inputs)
+
     # Each call is a new back end, which would soon use up the model's recompilations.
     with torch._dynamo.config.patch(recompile_limit=1 << 16, accumulated_recompile_limit=1 << 16):
-        torch.compile(lambda: model(*args, **kwargs), backend=backend, dynamic=False)()
+        torch.compile(call, backend=backend, dynamic=False)()
