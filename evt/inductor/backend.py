@@ -40,6 +40,10 @@ def compile_graph(
     return internals.compile_with_inductor(module, inputs, mode, options)
 
 
+# `torch.compiler.reset` calls this.
+compile_graph.reset = internals.reset_cuda_graphs  # type: ignore[attr-defined]
+
+
 def find_obstacle(devices: set[Any]) -> str | None:
     cards = [device for device in devices if device.type == "cuda"]
     if not cards:

@@ -59,8 +59,15 @@ def _replace(graph: Any, fusion: Fusion) -> None:
         sizes = [-1, *names.as_arguments(flat.sizes[1:])] if flat.is_reshaped else None
         return add(_ATEN.reshape.default, node, sizes) if sizes else node
 
+    def turned(node: Any) -> Any:
+        *batch, k, n = range(aten.value_of(node).ndim)
+        node = add(_ATEN.permute.default, node, [*batch, n, k])
+        node = add(_ATEN.clone.default, node, memory_format=torch.contiguous_format)
+        return add(_ATEN.permute.default, node, [*batch, n, k])
+
     device = aten.value_of(translation.a).device
-    tensors = [*translation.operands, *(flattened(*x) for x in translation.tensors.items())]
+    tensors = translation.operands(lambda node: node, turned)
+    tensors += (flattened(*x) for x in translation.tensors.items())
     if sizes := list(names.words.values()):
         tensors.append(
             add(_ATEN.empty.memory_format, [*sizes, 0], dtype=torch.uint8, device=device)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ from evt.torch import internals
 from evt.tuning.reuse import Equals
 
 
-class Traced(NamedTuple):
+class TracedProgram(NamedTuple):
     function: Function
     inputs: Inputs
     trace: Trace
@@ -43,7 +43,7 @@ class Traced(NamedTuple):
 @dataclass(frozen=True)
 class Fusion:
     translation: Translation
-    traced: Traced
+    traced: TracedProgram
     compiled: Compiled  # What a call at the example sizes runs.
 
     @property
@@ -65,7 +65,7 @@ class Search:
     def __init__(self, graph: Any) -> None:
         values = ((aten.value_of(x), x) for x in graph.find_nodes(op="placeholder"))
         self._symbols = {str(x): node for x, node in values if isinstance(x, torch.SymInt)}
-        self._traces: dict[str, Traced | Error] = {}
+        self._traces: dict[str, TracedProgram | Error] = {}
 
     def find(self, product: Any) -> Fusion | str:
         """Or else why it stays with Inductor."""
@@ -120,7 +120,7 @@ class Search:
         compiled = Equals(lowered, lowered.chooser.equals(sizes)).prefer_built(None)
         return Fusion(translation, traced, compiled)
 
-    def _trace(self, program: Program) -> Traced:
+    def _trace(self, program: Program) -> TracedProgram:
         if (key := repr(program)) not in self._traces:
             try:
                 with internals.without_modes():
@@ -132,7 +132,7 @@ class Search:
         return known
 
 
-def _trace(program: Program) -> Traced:
+def _trace(program: Program) -> TracedProgram:
     dtype, b = program.a.dtype, concatenated(program.parts)
     options = Options(
         target=SM90,
@@ -146,7 +146,7 @@ def _trace(program: Program) -> Traced:
     inputs = function.bind(
         program.a, grouped(b, offsets) if program.is_grouped else b, program.arguments, {}
     )
-    return Traced(function, inputs, Trace(function.signature, options, Example.of(inputs)))
+    return TracedProgram(function, inputs, Trace(function.signature, options, Example.of(inputs)))
 
 
 def _obstacle(product: Any) -> str | None:
@@ -196,7 +196,11 @@ def _examples(translation: Translation) -> list[Leaf]:
         address = aten.example(fake.storage_offset()) * dtype.size
         return Tensor(dtype, shape, strides, address, 0, "torch", None)
 
-    leaves: list[Leaf] = [*map(leaf, translation.operands)]
+    def turned(node: Any) -> Tensor:
+        *batch, k, n = (plain := leaf(node)).shape
+        return replace(plain, strides=(*dense_strides((*batch, n, k))[:-2], 1, k), address=0)
+
+    leaves: list[Leaf] = [*translation.operands(leaf, turned)]
     leaves += starmap(leaf, translation.tensors.items())
     if sizes := [aten.example(aten.value_of(x)) for x in translation.names.words.values()]:
         leaves.append(Tensor(u8, (*sizes, 0), dense_strides((*sizes, 0)), 0, 0, "torch", None))

@@ -1,7 +1,7 @@
 """Turns a region of an ATen graph into a program."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,6 +14,8 @@ from evt.ir.dims import ONE, ZERO, Dim
 from evt.ir.dtypes import DType, f32
 from evt.ir.errors import TraceError
 from evt.ir.spec import Spec
+
+T = TypeVar("T")
 
 
 class Translation:
@@ -37,10 +39,16 @@ class Translation:
         self._refs: dict[Any, Ref] = {}
         self._first_place = len(self.tensors) + 1
 
-    @property
-    def operands(self) -> list[Any]:
-        """In the order in which a call has them."""
-        return [self.a, *self.parts, *filter(None, [self.offsets])]
+    def operands(self, plain: Callable[[Any], T], turned: Callable[[Any], T]) -> list[T]:
+        """In the order of a call. `turned` is for weights that are copied to lie along k."""
+        parts = (turned(x) if self._is_turned(x) else plain(x) for x in self.parts)
+        return [plain(self.a), *parts, *map(plain, filter(None, [self.offsets]))]
+
+    def _is_turned(self, part: Any) -> bool:
+        """Hopper's tensor cores take only 16-bit types along n."""
+        value = aten.value_of(part)
+        is_cheap = aten.elements_of(part) <= aten.elements_of(self.region.products[0])
+        return bool(is_cheap and value.element_size() != 2 and aten.example(value.stride(-2)) != 1)
 
     def program(self) -> Program:
         names, first = self.names, self.region.products[0]

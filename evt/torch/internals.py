@@ -148,6 +148,10 @@ def compile_with_inductor(
     return inductor(module, inputs)
 
 
+def reset_cuda_graphs() -> None:
+    torch._TorchCompileInductorWrapper("reduce-overhead", None, None).reset()
+
+
 def run_decomposed(call: Callable[[], Any], look_at: Callable[[Any, Any], None]) -> None:
     """Shows `look_at` each of Dynamo's graphs, and the same in Inductor's first ops."""
     from torch._dynamo.backends.common import aot_autograd

@@ -15,8 +15,8 @@ _PRODUCTS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1, "aten::addmm_": 1}
 
 @contextmanager
 def counted():
-    """Gives the `multiplications` of evt's kernels and PyTorch's, and the `peak` of new bytes."""
-    counts, evaluate = SimpleNamespace(multiplications=0, peak=0), host_device.evaluate
+    """Gives evt's and PyTorch's `multiplications`, the `peak` of new bytes, and those `held`."""
+    counts, evaluate = SimpleNamespace(multiplications=0, peak=0, held=0), host_device.evaluate
 
     def counting(graph, inputs, *rest):
         a, *parts = inputs[: len(graph.product.matrices)]
@@ -28,11 +28,11 @@ def counted():
         patch.setattr(host_device, "evaluate", counting)
         yield counts
 
-    held = 0
+    counts.ops = {event.name for event in profile.events()}
     for event in sorted(profile.profiler.kineto_results.events(), key=lambda x: x.start_ns()):
         if event.name() == "[memory]":
-            held += event.nbytes()
-            counts.peak = max(counts.peak, held)
+            counts.held += event.nbytes()
+            counts.peak = max(counts.peak, counts.held)
         elif event.name() in _PRODUCTS:
             a, b = event.shapes()[_PRODUCTS[event.name()] :][:2]
             counts.multiplications += math.prod(a) * b[-1]

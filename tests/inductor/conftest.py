@@ -10,6 +10,15 @@ def own_cache(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def tf32():
+    """The host multiplies exactly, so float32 shows small errors."""
+    matmul = pytest.importorskip("torch").backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    yield
+    matmul.fp32_precision = before
+
+
+@pytest.fixture
 def fused(device):
     """Runs a function with only the pass, which takes far less time than all of Inductor."""
     import torch

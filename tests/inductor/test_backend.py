@@ -4,7 +4,17 @@ import warnings
 
 import pytest
 
-from tests.inductor.models import Decoder, Encoder, assert_as_accurate_as_eager, nn, tokens, torch
+from tests.autodiff.counting import counted
+from tests.inductor.models import (
+    WIDTH,
+    Decoder,
+    Encoder,
+    F,
+    assert_as_accurate_as_eager,
+    nn,
+    tokens,
+    torch,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +65,34 @@ def test_under_autocast(device):
         actual, eager = compiled(model)(x), model(x)
     assert (actual - model(x)).norm() <= (eager - model(x)).norm()
     assert "mm_add_gelu" in names(device)
+
+
+def test_float32_weights_along_n_are_copied_for_hoppers_kernel(device, tf32):
+    x = torch.randn(64, 64)
+    torch.testing.assert_close(compiled(lambda x: (x @ x).relu())(x), (x @ x).relu())
+    assert [plan.target.family for plan, _ in device.builds] == ["sm90"] and device.launches
+
+
+def test_an_exported_program(device):
+    model = nn.Sequential(Decoder(), Encoder()).bfloat16()
+    shapes = [{1: torch.export.Dim("length", min=2, max=200)}]
+    exported = torch.export.export(model, (tokens(2, 40),), dynamic_shapes=shapes)
+    assert_as_accurate_as_eager(model, compiled(exported.module()), tokens(2, 17))
+    assert {"mm_add_gelu", "mm_mul_neg_cat_add", "mm_silu_mul"} <= set(names(device))
+
+
+def test_a_step_does_nothing_that_a_cuda_graph_would_miss(device):
+    model, x = nn.Sequential(Encoder(), nn.Linear(WIDTH, 1024)).bfloat16(), tokens(24)
+    run = compiled(lambda: F.cross_entropy(model(x), torch.arange(24)), mode="reduce-overhead")
+
+    def step():
+        torch.autograd.grad(run(), list(model.parameters()))
+
+    step()
+    with counted() as counts:
+        step()
+    assert {"evt::call", "evt::call_with_gradients"} <= counts.ops
+    assert counts.held == 0 and "aten::_local_scalar_dense" not in counts.ops
 
 
 def test_inductors_cache_keeps_the_fused_graph(device, monkeypatch):

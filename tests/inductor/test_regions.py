@@ -11,13 +11,8 @@ M, N, K = 24, 64, 32
 
 
 @pytest.fixture(autouse=True)
-def tf32():
-    """The host multiplies exactly, so float32 shows small errors."""
+def seed(tf32):
     torch.manual_seed(0)
-    matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
-    yield
-    matmul.fp32_precision = before
 
 
 def kernel_names(fused):
@@ -52,6 +47,7 @@ FUSED = [
     (lambda x, w, y: (x.view(2, -1, K) @ w.T.repeat(2, 1, 1).mT).tanh(), "mm_tanh"),
     (lambda x, w, y: (x @ w).view(-1, 2, 32).transpose(0, 1).contiguous(), "mm"),
     (lambda x, w, y: F.layer_norm(x @ w + y, (N,)), "mm_add"),
+    (lambda x, w, y: (x.repeat(2, 1) @ w.contiguous()).relu(), "mm_relu"),
     (needs_another_kernel, "mm_relu_add"),
 ]
 
@@ -109,6 +105,12 @@ def test_explain_gives_kernels_with_no_gpu(device):
     assert "fast::gelu(" in sources["mm_add_gelu"]
     assert "sm90::Halves, /*kParts=*/2" in sources["mm_silu_mul"]
     assert "mm_silu_mul" in str(explanation)
+
+
+@pytest.mark.parametrize("shape", [(2, 128), (3, 17), (16, 1)])
+def test_rope_joins_its_product_at_any_length(shape):
+    kernel, *_ = evt.torch.explain(Decoder().bfloat16(), tokens(*shape)).kernels
+    assert kernel.name == "mm_mul_neg_cat_add" and "Slow" not in str(kernel.explain())
 
 
 def test_a_fault_of_evts_own_leaves_the_product_to_inductor(fused, monkeypatch):
