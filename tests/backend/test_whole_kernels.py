@@ -26,7 +26,7 @@ def boxes(acc, window):
 
 
 def by_rows(acc, table, columns):
-    return (acc + table[:, columns])[:, 1:], acc[:, ::3]
+    return (acc + table[:, columns])[:, 1:], acc[:, ::3], acc[:, :-3]
 
 
 _SPECS = ("bf16[m,n]", "i8[m,n]", "f32[n]", "f32[m,1]", "f32[]", "bf16[p,n]", "i32[m]", 0.5)
