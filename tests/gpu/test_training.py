@@ -1,6 +1,7 @@
 """Kept products, losses by chunks, and the back end under CUDA graphs and after `torch.export`."""
 
 import copy
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.autodiff import test_chunks, test_keeping
 from tests.autodiff.compare import compare, normal, quarters, torch
 from tests.autodiff.test_shipped_weights import gate
 from tests.inductor import test_heads
+from tests.inductor.architectures import ARCHITECTURES, assert_trains_as_eager_does
 from tests.inductor.models import (
     WIDTH,
     Decoder,
@@ -87,3 +89,9 @@ def test_an_exported_program():
     with torch.profiler.profile() as profile:
         assert_as_accurate_as_eager(model, torch.compile(exported.module(), backend="evt"), x)
     assert any(event.key == "evt::call" for event in profile.key_averages())
+
+
+@pytest.mark.filterwarnings("error:evt ")
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_other_architectures(name):
+    assert_trains_as_eager_does(name, partial(torch.compile, backend="evt"), "cuda")

@@ -5,6 +5,7 @@ import math
 import pytest
 
 import evt
+from tests.inductor.architectures import assert_trains_as_eager_does
 from tests.inductor.models import Decoder, Encoder, F, tokens, torch
 
 M, N, K = 24, 64, 32
@@ -118,3 +119,9 @@ def test_a_fault_of_evts_own_leaves_the_product_to_inductor(fused, monkeypatch):
     x = torch.randn(N, N)
     with pytest.warns(RuntimeWarning, match="evt failed on a product"):
         torch.testing.assert_close(fused(lambda x: (x @ x.T).relu())(x), (x @ x.T).relu())
+
+
+@pytest.mark.filterwarnings("error:evt ")
+def test_a_hugging_face_model(fused):
+    assert_trains_as_eager_does("GPTNeoXForCausalLM", fused, "cpu")
+    assert kernel_names(fused)
