@@ -37,6 +37,7 @@ class Grouped(Variant):
 
     noun = "a grouped product"
     spelling = "`evt.grouped(weights, offsets)` as `b`"
+    has_gradient = True
 
     def operands(self, product: "Product") -> tuple[Parameter, ...]:
         return (Parameter("offsets", Spec(i32, (product.l,), unit_axis=0, align=1)),)

@@ -10,9 +10,11 @@ from evt.call.executable import Executable
 from evt.call.inputs import Inputs, dtype_of, owners_of
 from evt.call.trace import Trace
 from evt.compiler.derivative import Keeping, is_keeping_faster
+from evt.ir.dtypes import bf16
 from evt.ir.errors import ArgumentError, TraceError
+from evt.torch import modes, op
 from evt.torch.chunks import call_with_gradients, scaled
-from evt.torch.training import Like, Record, Size, Training, launch, training_of
+from evt.torch.training import Like, Record, Size, Training, training_of
 
 
 class _Plan(NamedTuple):
@@ -77,6 +79,8 @@ def _check(trace: Trace, inputs: Inputs, out: Any) -> None:
             obstacle = f"{lacking[0]} has no gradient; make calls with plain matrices"
         elif dtype_of(leaf).size == 1:
             obstacle = f"a tensor of {dtype_of(leaf)} has no gradient; pass it as bf16 or f16"
+        elif name in inputs.weights and dtype_of(leaf) is not bf16 and _is_traced_by_group(trace):
+            obstacle = "a tracer has the gradient of grouped weights only in bf16; use that"
         else:
             continue
         raise ArgumentError(
@@ -90,6 +94,10 @@ def _check(trace: Trace, inputs: Inputs, out: Any) -> None:
         )
 
 
+def _is_traced_by_group(trace: Trace) -> bool:
+    return trace.executable.graph.product.grouped and modes.is_traced()
+
+
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, plan: _Plan, *operands: Any) -> tuple[Any, ...]:
@@ -100,11 +108,12 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         elif derivative.saved:
             results, saved = plan.training.forward(operands, plan.size)
         else:
-            results = launch(plan.executable, operands)
+            results = op.launch(plan.executable, operands)
 
         backward, _, multiplies = derivative.complete
-        needs_a, *needs_b = needs[:first]
+        needs_a, *needs_b = needs[: plan.training.matrices]
         is_read = [multiplies or any(needs_b), *[multiplies or needs_a] * len(needs_b)]
+        is_read += [True] * (first - len(is_read))  # What the variants add, such as offsets.
         is_read += (j in backward.arguments for j in range(len(operands) - first))
         tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
         pairs = zip(tensors, is_read, strict=True)

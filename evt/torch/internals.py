@@ -27,6 +27,10 @@ def current_stream(device: int) -> Any:
     return torch._C._cuda_getCurrentRawStream(device)
 
 
+def grouped_mm(left: Any, right: Any, offsets: Any) -> Any:
+    return torch._grouped_mm(left, right, offsets)
+
+
 def is_plain() -> bool:
     """False inside a dual level, where any tensor may have a tangent, and any dispatch mode."""
     return forward_ad._current_level < 0 and not torch._C._len_torch_dispatch_stack()

@@ -17,12 +17,16 @@ from evt.ir.binding import solve_sizes
 from evt.ir.dims import Dim
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import Spec
-from evt.torch import internals
+from evt.torch import internals, modes
 from evt.torch.launch import TORCH_DTYPES, execute
 from evt.torch.no_gradient import refuse_gradient
 
 # `kinds` has a letter for each of the graph's inputs, which says where in the lists it is.
 INPUTS = "str kernel, str kinds, Tensor[] tensors, SymInt[] integers, float[] floats"
+
+
+def launch(executable: Executable, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
+    return (add_call if modes.is_traced() else execute)(executable, values, out)
 
 
 def add_call(executable: Executable, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:

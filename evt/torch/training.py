@@ -13,10 +13,11 @@ from evt.call.executable import Executable
 from evt.compiler.derivative import Derivative, Gradients, Keeping
 from evt.compiler.lowering import Traced
 from evt.ir.dims import Dim
+from evt.ir.index import Index
 from evt.ir.spec import Parameter
 from evt.ir.views import View
-from evt.torch import modes, op
-from evt.torch.launch import TORCH_DTYPES, execute
+from evt.torch import groups, op
+from evt.torch.launch import TORCH_DTYPES
 
 Size = Callable[[Dim], Any]  # Gives an integer, which under a tracer may be symbolic.
 
@@ -52,6 +53,7 @@ class Training:
 
     def __init__(self, derivative: Derivative) -> None:
         self.derivative, self.first_argument = derivative, len(derivative.graph.product.operands)
+        self.matrices = len(derivative.graph.product.matrices)
         self._executables: dict[Traced, Executable] = {}
 
     @cached_property
@@ -59,10 +61,14 @@ class Training:
         assert self.derivative.chunks
         return Training(self.derivative.chunks.derivative)
 
+    @cached_property
+    def _grouped_products(self) -> list[Executable]:
+        return groups.product_kernels(self.derivative.graph.product.a.dtype)
+
     def launch(self, traced: Traced, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
         if traced not in self._executables:
             self._executables[traced] = Executable(traced)
-        return launch(self._executables[traced], values, out)
+        return op.launch(self._executables[traced], values, out)
 
     def forward(self, operands: Sequence[Any], size: Size) -> tuple[list[Any], list[Any]]:
         """The results, and what is saved."""
@@ -81,9 +87,10 @@ class Training:
         place. The kept product is then overwritten, too.
         """
         operands, likes, _, size = record
-        first, shape = self.first_argument, self.derivative.graph.product.full_shape
-        a, *parts = operands[:first]
-        sums = self._sum_terms(record, cotangents, overwrites=totals is not None)
+        first, product = self.first_argument, self.derivative.graph.product
+        a, *parts = operands[: self.matrices]
+        ends = groups.ends_of(operands[first - 1], size(product.m)) if product.grouped else None
+        sums = self._sum_terms(record, cotangents, ends, overwrites=totals is not None)
 
         def gradient(position: int, like: Like) -> Any:
             total = sums.get(None if position < first else position - first)
@@ -91,17 +98,21 @@ class Training:
                 return like.zeros(like.shape)
             if position >= first:
                 return total.sum_to_size(like.shape).to(like.dtype)
-            total = total.to(like.dtype).reshape([*map(size, shape)])
+            total = total.to(like.dtype).reshape([*map(size, product.full_shape)])
             by_part = total.split([part.shape[-1] for part in parts], -1)
+            pairs = zip(by_part, parts, strict=True)
+            if position and product.grouped:
+                return _grouped_product(a, by_part[position - 1], like, ends)
             if position:
                 return _product(a.mT, by_part[position - 1], like, totals and totals[position])
-            pairs = zip(by_part, parts, strict=True)
+            if product.grouped:
+                return groups.input_gradient(self._grouped_products, pairs, ends)
             return reduce(torch.add, (_product(x, part.mT, like) for x, part in pairs))
 
         return [like and gradient(position, like) for position, like in enumerate(likes)]
 
     def _sum_terms(
-        self, record: Record, cotangents: Mapping[int, Any], overwrites: bool
+        self, record: Record, cotangents: Mapping[int, Any], ends: Any, overwrites: bool
     ) -> dict[int | None, Any]:
         """By argument, with None for the product."""
         derivative, (operands, _, _, size) = self.derivative, record
@@ -126,6 +137,7 @@ class Training:
         sums: dict[int | None, Any] = {}
         for term in backward.terms:
             value = (cotangents if term.is_cotangent else results)[term.position]
+            value = groups.sums_by_group(value, ends) if term.is_by_group else value
             value = _finished(derivative, term, value, size)
             sums[term.argument] = sums[term.argument] + value if term.argument in sums else value
         return sums
@@ -133,7 +145,7 @@ class Training:
     def _run(
         self,
         gradients: Gradients,
-        matrices: Sequence[Any],
+        operands: Sequence[Any],
         read: Sequence[Any],
         out: Sequence[Any],
         size: Size,
@@ -141,6 +153,7 @@ class Training:
         backward, kernel, multiplies = gradients
         if kernel is None:
             return []
+        matrices, extras = operands[: self.matrices], operands[self.matrices :]
         a, *parts = matrices if multiplies else without_depth(matrices)
         carried = [
             torch.zeros(
@@ -152,7 +165,7 @@ class Training:
         ]
         results = []
         for _ in range(backward.runs):
-            results = self.launch(kernel, (a, *parts, *read, *carried), out)
+            results = self.launch(kernel, (a, *parts, *extras, *read, *carried), out)
             carried = results[len(results) - len(carried) :]
         return results
 
@@ -170,10 +183,6 @@ def training_of(
     if key not in known:
         known[key] = Training(Derivative(traced, traced.target(device), wanted, keeping))
     return known[key]
-
-
-def launch(executable: Executable, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
-    return (op.add_call if modes.is_traced() else execute)(executable, values, out)
 
 
 def without_depth(matrices: Sequence[Any]) -> list[Any]:
@@ -200,23 +209,34 @@ def _finished(derivative: Derivative, term: Term, value: Any, size: Size) -> Any
         return value
     assert term.argument is not None
     shape = [size(dim) for dim in derivative.graph.arguments[term.argument].spec.shape]
+    value = value.float()
     total = value.new_zeros(math.prod(shape))
     if total.numel() and value.numel():
+        for index, limit in term.scatter.bounds:
+            place = _places(index, term.scatter, value, size)
+            value = value.where((place >= 0) & (place < size(limit)), 0)
         # Out of bounds the term is zero, so any place will do. Unlike `index_add_`, this gives the
         # same bits on every run.
-        places = _places(term.scatter, value, size).clamp(0, total.numel() - 1)
-        total.index_put_((places.flatten(),), value.flatten(), accumulate=True)
+        places = _places(term.scatter.coordinates[0], term.scatter, value, size)
+        total.index_put_((places.clamp(0, total.numel() - 1).flatten(),), value.flatten(), True)
     return total.view(shape)
 
 
-def _places(view: View, value: Any, size: Size) -> Any:
-    """The view's one coordinate, for each element of `value`."""
+def _places(index: Index, view: View, value: Any, size: Size) -> Any:
+    """A function of the view's axes, for each element of `value`."""
     coordinates = {
         axis.name: torch.arange(extent, device=value.device).view(-1, *[1] * (value.ndim - 1 - j))
         for j, (axis, extent) in enumerate(zip(view.axes, value.shape, strict=True))
     }
-    places = view.coordinates[0].compute(lambda axis: coordinates[axis.name], size)
+    places = index.compute(lambda axis: coordinates[axis.name], size)
     return (value.new_zeros((), dtype=torch.int64) + places).expand(value.shape)
+
+
+def _grouped_product(a: Any, d_acc: Any, like: Like, ends: Any) -> Any:
+    """b's gradient, in the memory order of `like`."""
+    if like.is_transposed:
+        return groups.products_by_group(d_acc, a, ends).mT
+    return groups.products_by_group(a, d_acc, ends)
 
 
 def _product(left: Any, right: Any, like: Like, total: Any = None) -> Any:

@@ -187,8 +187,6 @@ def test_what_has_no_gradient_is_refused_before_any_launch(device):
     fused, (a, b), bias = evt.epilogue(gelu), operands(), normal(N)
     with pytest.raises(evt.Error, match="`a` requires grad, but a call with `out=`"):
         fused(a, b, bias, out=torch.empty(M, N, dtype=a.dtype))
-    with pytest.raises(evt.Error, match="a grouped product has no gradient"):
-        fused(a, evt.grouped(b[None], torch.tensor([M], dtype=torch.int32)), bias)
     with pytest.raises(evt.Error, match="`a` requires grad, but a tensor of e4m3"):
         fused(*operands(torch.float8_e4m3fn), bias)
     with pytest.raises(evt.Error, match="`table` requires grad, but a table"):

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import evt
-from tests.autodiff import test_chunks, test_keeping
+from tests.autodiff import test_chunks, test_groups, test_keeping
 from tests.autodiff.compare import compare, normal, quarters, torch
 from tests.autodiff.test_shipped_weights import gate
 from tests.inductor import test_heads
@@ -81,6 +81,15 @@ def test_training_under_cuda_graphs_takes_the_same_steps():
     assert any("cudaGraphLaunch" in event.key for event in profile.key_averages())
     # Inductor times its reductions' configurations, so the order of its sums may differ.
     assert (plain - replayed).norm() < 0.05 * plain.norm()
+
+
+@pytest.mark.parametrize("ends", [[0, 130, 130, 300], [0, 300, 300, 300], [3, 8, 8, 141], [0] * 4])
+@pytest.mark.parametrize(("function", "k"), [(test_groups.swiglu, 512), (test_groups.scaled, 72)])
+def test_gradients_of_a_grouped_product(function, k, ends):
+    """An empty group's must be zeros, so freed memory is poisoned first."""
+    poison = [torch.full((1 << j,), torch.nan, device="cuda") for j in range(8, 20)]
+    del poison
+    test_groups.check(function, ends, torch.bfloat16, 300, 256, k, device="cuda")
 
 
 def test_an_exported_program():
