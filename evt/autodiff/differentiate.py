@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from evt.autodiff.transpose import Cotangent, Transposer, kept_axes, pick, varying_nodes
 from evt.ir import Node, nodes
-from evt.ir.dims import ONE, Dim, Shape, volume
+from evt.ir.dims import ONE, ZERO, Dim, Shape, volume
 from evt.ir.dtypes import DType, bf16, f32
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, rewrite, walk
@@ -218,10 +218,16 @@ class _Assembler:
         """The product's term, with its columns back in the order of b's."""
         product, position = self._product, len(self._results)
         value = self._transposer.narrowed(cotangent).masked
-        for parity, view in pairing.sources(plain):
+        shape, views = product.shape, list(pairing.sources(plain))
+        if pairing.period == product.n and pairing.rest == ZERO:
+            # With an axis for the two halves, each ends at an edge of the tensor, as TMA needs.
+            *rows, column = plain.coordinates
+            shape = (*shape[:-1], Dim.of(2), pairing.distance)
+            views = [(j, plain.at((*rows, Index.of(Dim.of(j)), column // 2))) for j in (0, 1)]
+        for parity, view in views:
             store = nodes.Store(position, view.within("n", 2), 2, None)
             self._stores.append(Node(store, (pick(parity, value),), product.a.dtype))
-        self._results.append(_dense("d_acc", product.a.dtype, product.shape))
+        self._results.append(_dense("d_acc", product.a.dtype, shape))
         return Term(None, position)
 
     def _bare_cotangent(self, value: Node, view: View, shape: Shape) -> int | None:

@@ -4,6 +4,7 @@ import pytest
 
 import evt
 from evt.backend.emit.render import render
+from evt.backend.plan.slow import slow_moves
 from tests.autodiff import test_math
 from tests.autodiff.compare import compare, normal, quarters, torch
 from tests.autodiff.counting import counted
@@ -72,6 +73,12 @@ def test_gradients_from_the_kept_product(device, function, shapes):
     compare(evt.epilogue(function, tf32=True, fast_math=False), function, *values)
     (forward, _), (backward, _) = device.builds
     assert "saved_acc" in render(forward).source and "saved_acc" in render(backward).source
+
+
+def test_the_backward_kernel_of_a_gate_has_no_slow_part(device):
+    values = quarters(M, DEEP, dtype=torch.bfloat16), quarters(256, DEEP, dtype=torch.bfloat16).T
+    evt.epilogue(gate)(*values, normal(256)).sum().backward()
+    assert [list(slow_moves(plan.graph, plan.target)) for plan, _ in device.builds] == [[], []]
 
 
 def test_a_softmax_of_large_rounded_logits_still_sums_to_one():
