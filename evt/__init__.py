@@ -13,7 +13,7 @@ from evt.backend.config import Config
 from evt.frontend.arguments.adapters import register_adapter
 from evt.frontend.arguments.constexpr import Constexpr
 from evt.frontend.arguments.containers import register_pytree_node
-from evt.frontend.arguments.operands import concatenated, grouped
+from evt.frontend.arguments.operands import concatenated, gathered, grouped, scaled
 from evt.frontend.arguments.specs import spec
 from evt.frontend.ops.define_op import define_op
 from evt.frontend.ops.functions import (
@@ -79,6 +79,7 @@ __all__ = [
     "f16",
     "f32",
     "floor",
+    "gathered",
     "gelu",
     "group",
     "grouped",
@@ -102,6 +103,7 @@ __all__ = [
     "relu",
     "round",
     "rsqrt",
+    "scaled",
     "scatter",
     "sigmoid",
     "silu",

@@ -7,6 +7,7 @@ from typing import Any
 from evt.call import run
 from evt.call.function import Function
 from evt.compiler.memo import Memo
+from evt.frontend.arguments.operands import leading_tensor
 
 
 class Front:
@@ -30,10 +31,12 @@ class Front:
 
         key: Hashable = None
         shortcuts: tuple[Any, ...] = ()
-        if isinstance(a, torch.Tensor):
+        if isinstance(
+            first := a if isinstance(a, torch.Tensor) else leading_tensor(a), torch.Tensor
+        ):
             try:
                 # The sizes tell most calls apart, so that few shortcuts are tried in vain.
-                key = a.shape, b.shape if isinstance(b, torch.Tensor) else None
+                key = first.shape, b.shape if isinstance(b, torch.Tensor) else None
                 shortcuts = self._shortcuts.get(key, ())
             except (RuntimeError, TypeError):  # A nested tensor has no shape, a symbol no hash.
                 key = None

@@ -139,7 +139,8 @@ def fit_target(target: Target, product: Product, *, tf32: bool) -> tuple[Target,
     """The target as this product can use it, and a sentence on which kernel that is and why."""
     operands = [(x.name, x.spec, -1 if x.name == "a" else -2) for x in product.matrices]
     for name, spec, k_axis in operands:
-        _check_operand(target, name, spec, k_axis, tf32)
+        codes = product.packed and name != "a"  # Only a decoder reads them.
+        _check_operand(target, name, replace(spec, dtype=i8) if codes else spec, k_axis, tf32)
 
     obstacles = (_tma_obstacle(target, *operand) for operand in operands)
     obstacle = next(filter(None, obstacles), None)
@@ -149,6 +150,12 @@ def fit_target(target: Target, product: Product, *, tf32: bool) -> tuple[Target,
         raise TargetError(f"{nouns[0]} needs sm90's kernel with TMA, but {cause}{advice}")
     if len({is_k_major(part, -2) for part in product.parts}) > 1:
         raise TargetError("the parts of b must all be contiguous along k, or all along n")
+    if (product.gathers or product.decodes) and not is_k_major(product.a, -1):
+        raise TargetError(
+            "gathered rows, and narrow weights, need a row-major a: make it contiguous"
+        )
+    if product.gathers and product.a.dtype is f32:
+        raise TargetError("only TMA rounds to TF32, and it cannot gather: convert a to f16 or bf16")
     if product.grouped:
         # CUTLASS's own nodes take a tile's first row to be a multiple of its height.
         stores = frozenset((Access.DIRECT, Access.BOX, Access.ROWS))

@@ -96,7 +96,7 @@ class Executable:
         for parameter, given in zip(graph.inputs, layouts, strict=True):
             if given:
                 checks.check_unit_axis(parameter, given)
-        for matrix, given in zip(graph.product.matrices, layouts, strict=False):
+        for matrix, given in zip(graph.product.operands, layouts, strict=False):
             if given:
                 checks.check_leading_axes(matrix, given, graph.product.merged_axes(matrix))
         results = []

@@ -12,8 +12,8 @@ from evt.ir.binding import Extents
 from evt.ir.dims import Dim, as_shape
 from evt.ir.dtypes import DType, boolean, f32, i32, i64
 from evt.ir.errors import ArgumentError
-from evt.ir.product import Variant
 from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.variants import Variant
 from evt.runtime.layout import Layout
 
 # None is an optional tensor that was left out, or a result that `out=` does not give.
@@ -41,7 +41,7 @@ class Inputs(NamedTuple):
     @property
     def weights(self) -> dict[str, Leaf]:
         """b, or its parts."""
-        return {name: x for name, x in self.operands.items() if name.partition("[")[0] == "b"}
+        return {name: x for name, x in self.operands.items() if name[0] == "b" and "." not in name}
 
     @property
     def framework(self) -> str | None:

@@ -49,6 +49,7 @@ def _wastes_tiles(lowered: Lowered, a: Leaf) -> bool:
     return (
         lowered.traced.graph.form is Form.TENSOR
         and len(product.b.shape) == 2
+        and not product.extra("a.scales")
         and product.a.unit_axis == len(leading)
         and math.prod(a.shape[:-2]) > 1
         and layout_of(a).is_even_along(leading)

@@ -22,6 +22,7 @@ from evt.ir.binding import Extents, check_guards, extents
 from evt.ir.dims import Dim
 from evt.ir.errors import ArgumentError, ShapeError
 from evt.ir.spec import VECTOR_BYTES, Parameter, Spec
+from evt.ir.variants import scale_block
 from evt.tuning import autotune, reuse, spills
 
 
@@ -70,17 +71,15 @@ def _calls(
     function: Function, inputs: Inputs, out: Any, counts: Sequence[int]
 ) -> Iterator[tuple[Trace, Lowered, Mapping[str, int]]]:
     """Takes the steps of a real call with each m, so that the sources are the very same."""
-    a, device = inputs.operands["a"], inputs.device
-    rows = a.shape[-2] if isinstance(a, Tensor) and len(a.shape) > 1 else counts[-1]
+    name, axis = ("a.rows", -1) if "a.rows" in inputs.operands else ("a", -2)
+    a, device = inputs.operands[name], inputs.device
+    rows = a.shape[axis] if isinstance(a, Tensor) and len(a.shape) >= -axis else counts[-1]
     inputs = inputs.map(partial(_stand_in, m=rows))
     first, _, example = function.match(inputs)
     graph = first.executable.graph
     given = [_stand_in(leaf, rows) for leaf in flatten_out(out, first.results)]
     first.executable.check_out(given, example)
 
-    a = inputs.operands["a"]
-    assert isinstance(a, Tensor)
-    *batch, _, depth = a.shape
     # Layouts depend on a size only through these facts of it, so most calls need no steps.
     parameters = (*graph.arguments, *graph.results)
     changing = {Dim.of("m"), *(x for p in parameters for x in p.spec.shape if "m" in x.symbols)}
@@ -96,7 +95,7 @@ def _calls(
                 continue
         resize = partial(_with_sizes, sizes)
         resized = inputs._replace(
-            operands={**inputs.operands, "a": _with_shape(a, (*batch, count, depth))},
+            operands={**inputs.operands, **_with_rows(inputs, count)},
             arguments=list(map(resize, graph.arguments, inputs.arguments)),
         )
         trace, resized, own = function.match(resized)
@@ -105,6 +104,18 @@ def _calls(
         if trace is first and lowered.traced is traced:
             known[facts] = lowered
         yield trace, lowered, own
+
+
+def _with_rows(inputs: Inputs, m: int) -> dict[str, Tensor]:
+    """The operands that change with m."""
+    block = scale_block(inputs.variants, "a")
+    lengths = {"a": m} | ({"a.scales": -(-m // block[0])} if block else {})
+    resized = {}
+    for name, length in ({"a.rows": m} if "a.rows" in inputs.operands else lengths).items():
+        tensor = inputs.operands[name]
+        assert isinstance(tensor, Tensor)
+        resized[name] = _with_shape(tensor, (*tensor.shape[:-2], length, *tensor.shape[1:][-1:]))
+    return resized
 
 
 def _stand_in(leaf: Leaf, m: int) -> Leaf:

@@ -27,9 +27,9 @@ from evt.frontend.watch.observe import observe
 from evt.frontend.watch.staleness import Watch
 from evt.ir.errors import ArgumentError
 from evt.ir.nodes import Pointwise
-from evt.ir.product import Variant
 from evt.ir.spec import Parameter, Spec
 from evt.ir.text import to_text
+from evt.ir.variants import Variant
 
 
 class Example(NamedTuple):
@@ -38,19 +38,21 @@ class Example(NamedTuple):
     a: Operand
     b: tuple[Operand, ...]  # Its parts, or itself.
     variants: tuple[Variant, ...]
+    extras: tuple[Operand, ...]
     arguments: tuple[Operand, ...]
     structure: Structure
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Example":
-        a, b = _operand("a", inputs.operands["a"]), tuple(starmap(_operand, inputs.weights.items()))
+        a, *others = starmap(_operand, inputs.operands.items())
+        b, extras = tuple(others[: len(inputs.weights)]), tuple(others[len(inputs.weights) :])
         arguments = tuple(map(_operand, inputs.structure.paths, inputs.arguments))
-        return cls(a, b, inputs.variants, arguments, inputs.structure)
+        return cls(a, b, inputs.variants, extras, arguments, inputs.structure)
 
 
 class Trace:
     def __init__(self, signature: Signature, options: Options, example: Example) -> None:
-        a, b, variants, arguments, self.arguments = example
+        a, b, variants, extras, arguments, self.arguments = example
         self.repeat = partial(Trace, signature, options, example)
         examples: dict[str, int] = {}
 
@@ -67,7 +69,9 @@ class Trace:
             examples.update(acc.builder.sizes.examples)
             return list(zip(self.results.paths, leaves, strict=True))
 
-        graph = trace(body, a, b, arguments, variants=variants, out_dtype=options.out_dtype)
+        graph = trace(
+            body, a, b, arguments, variants=variants, extras=extras, out_dtype=options.out_dtype
+        )
         self.graph = with_fixed_distances(graph, examples, options.target)
         function = self._function = _innermost(signature.function)
         self.name: str = options.name or getattr(function, "__name__", type(function).__name__)

@@ -11,6 +11,7 @@ from functools import partial
 from evt.frontend.ops import dispatch
 from evt.frontend.trace.builder import Builder
 from evt.frontend.trace.captures import Captures
+from evt.frontend.trace.operands import trace_product
 from evt.frontend.trace.results import make_outputs, name_results, returned_nodes
 from evt.frontend.trace.source_lines import find_location, is_users
 from evt.frontend.trace.symbols import Operand, Symbols
@@ -21,9 +22,10 @@ from evt.ir.dims import Dim, Guard
 from evt.ir.dtypes import DType, bf16
 from evt.ir.errors import Error, Location, ShapeError, TraceError
 from evt.ir.nodes import Accumulator, Argument, Node, Reshape, Scalar
-from evt.ir.product import Variant
+from evt.ir.product import Product
 from evt.ir.sizes import PRODUCT_SIZES
 from evt.ir.spec import Parameter, Spec
+from evt.ir.variants import Variant
 
 # Calls the user's function with the product and the arguments, and gives its results by path.
 Body = Callable[[Value, Sequence[Value]], Sequence[tuple[str, object]]]
@@ -40,6 +42,7 @@ def trace(
     arguments: Sequence[Operand],
     *,
     variants: tuple[Variant, ...] = (),
+    extras: Sequence[Operand] = (),
     out_dtype: DType | None = None,
 ) -> Graph:
     """The tensor form of `body`, for all sizes that its guards allow. b may come in parts.
@@ -47,7 +50,8 @@ def trace(
     The tensors that it captures follow `arguments`.
     """
     parts = [b] if isinstance(b, Operand) else b
-    attempt = partial(_trace, body, a, parts, arguments, variants, out_dtype)
+    product = partial(trace_product, a=a, parts=parts, variants=variants, extras=extras)
+    attempt = partial(_trace, body, product, arguments, out_dtype)
     with suppress(_NeedsTorchTypesError):
         return attempt(shows_torch_types=False)
     return attempt(shows_torch_types=True)
@@ -56,17 +60,15 @@ def trace(
 @with_type_lookups
 def _trace(
     body: Body,
-    a: Operand,
-    parts: Sequence[Operand],
+    make_product: Callable[[Symbols], Product],
     arguments: Sequence[Operand],
-    variants: tuple[Variant, ...],
     out_dtype: DType | None,
     shows_torch_types: bool,
 ) -> Graph:
     location = find_location()
     try:
         symbols = Symbols()
-        product = symbols.product(a, parts, variants)
+        product = make_product(symbols)
         parameters = [symbols.argument(argument) for argument in arguments]
         out_dtype = out_dtype or (bf16 if product.a.dtype.size == 1 else product.a.dtype)
         captures = Captures(symbols, len(parameters))
@@ -152,7 +154,7 @@ def _finish(
         for name, output in zip(result_names, outputs, strict=True)
     )
     guards = sizes.guards()
-    _check_sizes((*product.matrices, *arguments), guards)
+    _check_sizes((*product.operands, *arguments), guards)
     bindings = tuple(sorted(sizes.bindings.items()))
     return Graph(product, arguments, results, outputs, guards, bindings)
 

@@ -37,9 +37,10 @@ def solve_sizes(graph: Graph, shapes: Sequence[Extents | None]) -> dict[str, int
                 sizes.setdefault(dim.symbol, size)
 
     # The product's sizes need not stand alone: they may be fixed, or follow from others.
-    a, *parts = (shape or () for shape in shapes[: len(graph.product.matrices)])
+    given = {x.name: shape or () for x, shape in zip(graph.product.operands, shapes, strict=False)}
+    a, *parts = (given[x.name] for x in graph.product.matrices)
     batches = (math.prod(shape[:-2]) for shape in (a, parts[0]))
-    l, m = next((size for size in batches if size != 1), 1), a[-2]
+    l, m = next((size for size in batches if size != 1), 1), given.get("a.rows", a[-2:])[0]
     l, m = (1, l * m) if graph.product.merges_rows else (l, m)
     for name, size in (("l", l), ("m", m), ("n", sum(x[-1] for x in parts)), ("k", a[-1])):
         sizes.setdefault(name, size)

@@ -11,6 +11,7 @@ from evt.ir.dims import Shape
 from evt.ir.dtypes import Array, DType, Kind, convert
 from evt.ir.graph import Form, Graph, count_uses, walk
 from evt.ir.nodes import Node
+from evt.ir.operands import plain_matrices
 from evt.ir.ops import Typing
 from evt.ir.pairing import Pairing
 from evt.ir.reducers import AMAX, NOWHERE, Reducer
@@ -37,8 +38,9 @@ def evaluate(
 
 def leaves_rows_out(graph: Graph, inputs: Sequence[Any]) -> bool:
     """Whether some of a's rows belong to no group."""
-    product = graph.product
-    return product.grouped and rows_in_groups(inputs[len(product.matrices)]) < len(inputs[0])
+    given = {x.name: value for x, value in zip(graph.product.operands, inputs, strict=False)}
+    rows = given.get("a.rows", given["a"])
+    return graph.product.grouped and rows_in_groups(given["offsets"]) < len(rows)
 
 
 def rows_in_groups(offsets: Array) -> int:
@@ -90,9 +92,8 @@ class _Evaluator:
             if initial is not None:
                 result[...] = initial
 
-        # f64 holds every sum of 8-bit products exactly, and multiplies far faster than integers.
-        a, *parts = (operands[x.name].astype(np.float64) for x in graph.product.matrices)
-        b, shape = np.concatenate(parts, -1), self.shape(graph.product.shape)
+        a, b = plain_matrices(graph.product, operands)
+        shape = self.shape(graph.product.shape)
         offsets = operands.get("offsets")
         self.groups = np.zeros(shape[-2], np.int64)
         self.written_rows = shape[-2] if offsets is None else rows_in_groups(offsets)

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import ClassVar
 
 from evt.ir.dims import ONE, Dim, Shape, volume
 from evt.ir.dtypes import DType, Kind, f32, i32
 from evt.ir.index import Index, Var
 from evt.ir.pairing import Pairing
 from evt.ir.spec import Parameter, Spec
+from evt.ir.variants import Gathered, Grouped, Packed, Variant, find_variant
 from evt.ir.views import View
 
 # Where b is in parts or its columns pair up, it is loaded in runs of up to this many columns.
@@ -19,44 +19,11 @@ MAX_PARTS = 8
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One way in which a product is more than `a @ b`. Its fields are fixed in the kernel."""
-
-    noun: ClassVar[str]  # What messages call such a product.
-    spelling: ClassVar[str]  # How a caller asks for it.
-    has_gradient: ClassVar[bool] = False
-
-    def operands(self, product: "Product") -> tuple[Parameter, ...]:
-        """The tensors that it adds to a and b."""
-        return ()
-
-
-@dataclass(frozen=True)
-class Grouped(Variant):
-    """Each group of a's rows has a matrix of its own. l counts them, and only b has that axis."""
-
-    noun = "a grouped product"
-    spelling = "`evt.grouped(weights, offsets)` as `b`"
-    has_gradient = True
-
-    def operands(self, product: "Product") -> tuple[Parameter, ...]:
-        return (Parameter("offsets", Spec(i32, (product.l,), unit_axis=0, align=1)),)
-
-
-@dataclass(frozen=True)
-class Concatenated(Variant):
-    """b is several tensors side by side: the product's `parts`."""
-
-    noun = "a product with concatenated weights"
-    spelling = "`evt.concatenated` of as many parts as `b`"
-    has_gradient = True
-
-    count: int
-
-
-@dataclass(frozen=True)
 class Product:
-    """Its leading axes are one batch, along l. An operand has all of them, or is shared."""
+    """Its leading axes are one batch, along l. An operand has all of them, or is shared.
+
+    a and b are as they lie in memory: a gathered a has any number of rows.
+    """
 
     a: Spec
     b: Spec
@@ -64,6 +31,7 @@ class Product:
     parts: tuple[Spec, ...] = ()  # If there are any, they take the place of b in memory.
     pairing: Pairing | None = None  # `fold_views` sets it, where columns that lie apart meet.
     merges_rows: bool = False  # If so, b is shared, and m counts the rows of the whole batch.
+    extras: tuple[Parameter, ...] = ()  # What the variants add, such as offsets and scales.
 
     @cached_property
     def matrices(self) -> tuple[Parameter, ...]:
@@ -74,8 +42,10 @@ class Product:
     @cached_property
     def operands(self) -> tuple[Parameter, ...]:
         """In the order in which calls, the evaluator and the C struct have them."""
-        added = (operand for variant in self.variants for operand in variant.operands(self))
-        return *self.matrices, *added
+        return *self.matrices, *self.extras
+
+    def extra(self, name: str) -> Spec | None:
+        return next((x.spec for x in self.extras if x.name == name), None)
 
     def with_matrices(self, specs: Sequence[Spec]) -> "Product":
         """The same product in other layouts."""
@@ -91,21 +61,37 @@ class Product:
             replace(spec, shape=tuple(size.substitute(sizes) for size in spec.shape))
             for spec in (self.a, self.b, *self.parts)
         )
-        return replace(self, a=a, b=b, parts=tuple(parts))
+        extras = (replace(x, spec=x.spec.substitute(sizes)) for x in self.extras)
+        return replace(self, a=a, b=b, parts=tuple(parts), extras=tuple(extras))
 
-    def merged_axes(self, matrix: Parameter) -> range:
-        """Those of one of `matrices` that the kernel walks with a single stride."""
-        return range(len(matrix.spec.shape) - (1 if self.merges_rows and matrix.name == "a" else 2))
+    def merged_axes(self, operand: Parameter) -> range:
+        """Those of one of `operands` that the kernel walks with a single stride."""
+        has_rows = self.merges_rows and operand.name == "a"
+        return range(len(operand.spec.shape) - (1 if has_rows else 2))
 
     @property
     def grouped(self) -> bool:
         return Grouped() in self.variants
 
     @property
+    def gathers(self) -> bool:
+        return Gathered() in self.variants
+
+    @property
+    def packed(self) -> Packed | None:
+        return find_variant(self.variants, Packed)
+
+    @property
+    def decodes(self) -> bool:
+        """Whether b is narrower than a, so that the main loop has to widen it."""
+        return self.b.dtype.size < self.a.dtype.size
+
+    @property
     def peculiarities(self) -> list[str]:
         """In words, each way in which its main loop is more than a plain GEMM's."""
         paired = ["a function in which columns that lie apart meet"] if self.pairing else []
-        return [*(variant.noun for variant in self.variants), *paired]
+        narrow = ["a product of 16 bits by 8"] if self.decodes and not self.packed else []
+        return [*(variant.noun for variant in self.variants), *narrow, *paired]
 
     @cached_property
     def batch(self) -> Shape:
@@ -116,7 +102,7 @@ class Product:
     @property
     def full_shape(self) -> Shape:
         """As the user's function sees it. `shape` is the kernel's."""
-        return *(() if self.grouped else self.batch), self.a.shape[-2], self.n
+        return *(() if self.grouped else self.batch), self._rows, self.n
 
     @property
     def l(self) -> Dim:
@@ -124,7 +110,12 @@ class Product:
 
     @property
     def m(self) -> Dim:
-        return volume(self.a.shape[:-1]) if self.merges_rows else self.a.shape[-2]
+        return volume(self.a.shape[:-1]) if self.merges_rows else self._rows
+
+    @property
+    def _rows(self) -> Dim:
+        rows = self.extra("a.rows")
+        return rows.shape[0] if rows else self.a.shape[-2]
 
     @property
     def n(self) -> Dim:

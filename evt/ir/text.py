@@ -21,9 +21,9 @@ from evt.ir.errors import ArgumentError, Error, PassError
 from evt.ir.graph import Graph, walk
 from evt.ir.nodes import Action, Node
 from evt.ir.ops import Op, find_op
-from evt.ir.product import Variant
 from evt.ir.reducers import REDUCERS, Reducer
 from evt.ir.spec import Parameter
+from evt.ir.variants import Variant
 from evt.ir.verify import verify
 
 VERSION = 1

@@ -77,6 +77,8 @@ def _check(trace: Trace, inputs: Inputs, out: Any) -> None:
             obstacle = "a call with `out=` records no gradient; drop `out=`"
         elif lacking := [x.noun for x in inputs.variants if not x.has_gradient]:
             obstacle = f"{lacking[0]} has no gradient; make calls with plain matrices"
+        elif trace.graph.product.decodes:
+            obstacle = "weights that are narrower than a give no gradient; widen them"
         elif dtype_of(leaf).size == 1:
             obstacle = f"a tensor of {dtype_of(leaf)} has no gradient; pass it as bf16 or f16"
         elif name in inputs.weights and dtype_of(leaf) is not bf16 and _is_traced_by_group(trace):

@@ -17,6 +17,7 @@ from evt.call.trace import Trace
 from evt.frontend.arguments.adapters import ADAPTERS
 from evt.frontend.arguments.call import Signature
 from evt.frontend.arguments.containers import CONTAINERS, METADATA, NAMESPACE
+from evt.frontend.arguments.operands import leading_tensor
 from evt.frontend.arguments.static import Fixed, static_key
 from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor
@@ -47,8 +48,9 @@ def make_shortcut(
         # First, since calls of the same sizes often differ in nothing else.
         writer.visit("out", out, "out")
         writer.require(f"{writer.name(is_plain)}()")
-        if torch.is_autocast_enabled(a.device.type):  # The tensors' check shows whether it is.
-            dtype = partial(torch.get_autocast_dtype, a.device.type)
+        device = leading_tensor(a).device.type
+        if torch.is_autocast_enabled(device):  # The tensors' check shows whether it is.
+            dtype = partial(torch.get_autocast_dtype, device)
             writer.require(f"{writer.name(dtype)}() is {writer.name(dtype())}")
         keywords = f"tuple(kwargs) == {writer.name(tuple(kwargs))}" if kwargs else "not kwargs"
         writer.require(f"len(args) == {len(args)} and {keywords}")
@@ -176,17 +178,18 @@ class _Writer:
         operands = [self._address(tensor) for tensor in owners_of(inputs.operands.values())]
         operands += map(self._operand, inputs.structure.paths, inputs.arguments)
         operands += map(self._address, owners_of(leaf for _, leaf in inputs.captured))
+        like, first = self._tensors[id(owners_of(inputs.leaves)[0])]
         results = []
         for index, result in enumerate(launch.results):
             if result.is_given:
                 variable, tensor = self._found.get(result.name, ("", None))
                 operands.append(self._address(tensor))
             else:
-                variable, device = f"r{index}", self._found["<a>"][1].device
+                variable, device = f"r{index}", first.device
                 self._lines.append(f"{variable} = {self.name(allocator(result, device))}()")
                 operands.append(f"{variable}.data_ptr()")
             results.append(variable)
-        listed = f"({', '.join(operands)},), a, ({', '.join(results)},)"
+        listed = f"({', '.join(operands)},), {like}, ({', '.join(results)},)"
         self._lines.append(f"{self.name(start)}({self.name(launch)}, {listed})")
         whole = f"{self.name(structure.unflatten)}(({', '.join(results)},))"
         returned = results[0] if structure.treespec.is_leaf() else whole

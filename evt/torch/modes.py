@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from evt.call.inputs import Inputs
-from evt.frontend.arguments.operands import Concatenated, Grouped
+from evt.frontend.arguments.operands import Concatenated, Gathered, Grouped
 from evt.frontend.arguments.tensors import Tensor
 from evt.frontend.trace.source_lines import find_location
 from evt.ir.errors import ArgumentError
@@ -25,9 +25,9 @@ def is_traced() -> bool:
 
 def autocast(operand: Any) -> Any:
     """`a` or `b`, as `a @ b` would take it. Dynamo follows this too."""
-    if isinstance(operand, Grouped):
-        weights = autocast(operand.weights)
-        return operand if weights is operand.weights else Grouped(weights, operand.offsets)
+    if isinstance(operand, Grouped | Gathered):
+        inner = autocast(operand[0])
+        return operand if inner is operand[0] else type(operand)(inner, operand[1])
     if isinstance(operand, Concatenated):
         parts = tuple(autocast(part) for part in operand.parts)
         is_same = all(x is y for x, y in zip(parts, operand.parts, strict=True))
@@ -38,7 +38,7 @@ def autocast(operand: Any) -> Any:
 
 def check_autocast(inputs: Inputs) -> None:
     """An operand that comes through an adapter was out of `autocast`'s reach."""
-    for name, leaf in inputs.operands.items():
+    for name, leaf in {"a": inputs.operands["a"], **inputs.weights}.items():
         if isinstance(leaf, Tensor) and (dtype := _autocast_type(leaf.owner)):
             raise ArgumentError(
                 f"autocast would turn `{name}` into {dtype}, but it comes through an adapter; "

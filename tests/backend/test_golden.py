@@ -18,7 +18,14 @@ CONFIGS = {
 CHOSEN = {
     "sm80": ("linear_gelu", "swiglu_and_pre"),
     "sm89": ("fp8_output",),
-    "sm90": ("linear_gelu", "every_node", "finished_reductions", "qkv_to_cache", "experts"),
+    "sm90": (
+        "linear_gelu",
+        "every_node",
+        "finished_reductions",
+        "qkv_to_cache",
+        "experts",
+        "scaled_experts",
+    ),
     "sm100": ("linear_gelu", "block_fp8"),
 }
 

@@ -13,13 +13,13 @@ from evt.build import toolchain
 pytestmark = pytest.mark.nvcc
 
 
-def printed_by(name, folder):
+def printed_by(name, folder, *arguments):
     source = Path(__file__).with_name(name)
     checks = "-Xcompiler=-fsanitize=undefined,-fsanitize-undefined-trap-on-error"
     includes = [library_dir(), toolchain.cutlass_include_dir()]
     built = toolchain.find_nvcc().run(["-std=c++17", "-O1", checks, str(source)], folder, includes)
     assert built.returncode == 0, built.stdout
-    walked = subprocess.run([folder / "a.out"], capture_output=True, text=True)
+    walked = subprocess.run([folder / "a.out", *arguments], capture_output=True, text=True)
     assert walked.returncode == 0, walked.stdout.splitlines()[-1:]
     return walked.stdout
 

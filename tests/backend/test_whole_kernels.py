@@ -39,6 +39,8 @@ KERNELS = {
     "experts-sm90": lambda: CASES["experts"].kernel("sm90"),
     "three-weights-sm90": lambda: CASES["qkv_of_three_weights"].kernel("sm90"),
     "rows-sm90": lambda: lower(by_rows, "bf16[m,p]", "i32[n]"),
+    "scaled-sm90": lambda: CASES["scaled_experts"].kernel("sm90"),
+    "packed-sm90": lambda: CASES["int4_reordered"].kernel("sm90"),
     "row-blocks-sm90": lambda: CASES["row_blocks"].kernel("sm90"),
     "everything-sm100": lambda: lower(everything, *_SPECS, target="sm100"),
     "boxes-sm100": lambda: lower(boxes, "bf16[m,wide]", target="sm100"),

@@ -2,10 +2,12 @@
 
 import pytest
 
-from tests.cases import edges, nodes, types, views, weights
+from tests.cases import edges, nodes, operands, types, views, weights
 
 CASES = {
-    case.name: case for module in (nodes, types, views, edges, weights) for case in module.CASES
+    case.name: case
+    for module in (nodes, types, views, edges, weights, operands)
+    for case in module.CASES
 }
 
 

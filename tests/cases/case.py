@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import evt
+from evt.frontend.arguments.operands import PackedWeights
 from evt.ir.dtypes import Kind, convert
 from evt.ir.spec import Spec
 
@@ -50,6 +51,11 @@ class Case:
     a: object = "bf16[m,k]"
     b: object = "bf16[n,k].T"  # A list is concatenated.
     grouped: bool = False
+    # The specs of `a_scales`, `b_scales` with a ' for each further part, `b_order` and `a_rows`.
+    extras: dict = field(default_factory=dict)
+    blocks: dict = field(default_factory=dict)  # For `evt.scaled`, by "a" and "b".
+    layout: str = ""  # Of packed weights.
+    offsets: str = "i32[l]"
     out: object = None
     scatters: tuple = ()  # The results of which only some rows are written.
     sizes: tuple = RAGGED
@@ -69,9 +75,9 @@ class Case:
 
     @property
     def specs(self):
-        offsets = {"offsets": "i32[l]"} if self.grouped else {}
+        extras = self.extras | ({"offsets": self.offsets} if self.grouped else {})
         parts = enumerate(self.b if isinstance(self.b, list) else [self.b])
-        given = {"a": self.a, **{"b" + "'" * j: x for j, x in parts}, **offsets, **self.arguments}
+        given = {"a": self.a, **{"b" + "'" * j: x for j, x in parts}, **extras, **self.arguments}
         return {name: as_spec(value) for name, value in given.items()}
 
     def kernel(self, target):
@@ -84,11 +90,18 @@ class Case:
 
     def call(self, function, values, **keywords):
         rest = dict(values)
-        a = rest.pop("a")
-        b = evt.concatenated([rest.pop(name) for name in values if name.rstrip("'") == "b"])
+        a, *parts = (self._matrix(x, rest) for x in values if x.rstrip("'") in ("a", "b"))
+        a = evt.gathered(a, rest.pop("a_rows")) if "a_rows" in rest else a
+        b = evt.concatenated(parts)
         return function(
             a, evt.grouped(b, rest.pop("offsets")) if self.grouped else b, **rest, **keywords
         )
+
+    def _matrix(self, name, rest):
+        values, scales = rest.pop(name), rest.pop(f"{name[0]}_scales{name[1:]}", None)
+        if self.layout and name != "a":
+            return PackedWeights(values, scales, rest.pop("b_order", None), self.layout)
+        return values if scales is None else evt.scaled(values, scales, self.blocks[name[0]])
 
     def inputs(self, sizes, seed=0):
         rng = np.random.default_rng(seed)

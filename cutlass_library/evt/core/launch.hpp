@@ -143,11 +143,24 @@ inline bool is_evenly_spaced(std::initializer_list<Axis> axes) {
   return true;
 }
 
+// A 32-bit word for each block of an operand. Its lines are a's rows, or b's columns.
+struct Scales {
+  void const* data;
+  int64_t line_stride, depth_stride, batch_stride;
+};
+
 // One of the matrices a and b.
 struct Operand {
   void const* data;
   int64_t stride;  // Of the axis that is not contiguous.
   int64_t batch_stride;
+  Scales scales = {};
+};
+
+// Which rows of a the product takes, if it gathers them.
+struct Gather {
+  void const* rows;
+  int count;  // Of a's own rows.
 };
 
 // Where b is several tensors side by side, one of them.
@@ -160,9 +173,11 @@ constexpr int kMaxParts = 8;
 
 struct Problem {
   int m, n, k, l;
-  Operand a, b;
-  int32_t const* offsets;  // Where each group's rows end, in a grouped product.
+  Operand a = {}, b = {};
   PartOfB parts[kMaxParts] = {};
+  void const* offsets = nullptr;  // Where each group's rows end, in a grouped product.
+  Gather gather = {};
+  int32_t const* order = nullptr;  // The column of a for each step along k, if b is reordered.
 
   bool is_empty() const { return m == 0 || n == 0 || l == 0; }
 
@@ -173,7 +188,7 @@ struct Problem {
   Status replace_empty_operands(void* zeros, cudaStream_t stream) {
     if (k > 0) return kSuccess;
     EVT_TRY(check(cudaMemsetAsync(zeros, 0, zeros_size(), stream)));
-    a = b = {zeros, 0, 0};
+    a = b = {zeros, 0, 0, {zeros, 0, 0, 0}};
     for (PartOfB& part : parts) part.operand = b;
     k = 16;
     return kSuccess;

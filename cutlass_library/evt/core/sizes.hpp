@@ -16,11 +16,12 @@ struct Extent {
 };
 
 // The rows of a grouped product. Whatever the offsets hold, no group reaches outside the rows.
+template <class Offset>
 struct GroupedExtent : Extent {
-  int32_t const* offsets;  // Where each group ends. Null in a finisher, which knows no groups.
+  Offset const* offsets;  // Where each group ends. Null in a finisher, which knows no groups.
 
   CUTLASS_DEVICE int end_of(int group) const {
-    return group < 0 ? 0 : min(max(offsets[group], 0), rows);
+    return group < 0 ? 0 : int(min(max(offsets[group], Offset{0}), Offset{rows}));
   }
   CUTLASS_DEVICE bool owns(int group, int row, int column) const {
     return (offsets ? end_of(group - 1) <= row && row < end_of(group) : row < rows) &&

@@ -8,12 +8,14 @@
 namespace evt {
 
 // Null if there are no groups.
-inline int32_t const* last_offset(void const* offsets, int64_t groups) {
-  return groups > 0 ? static_cast<int32_t const*>(offsets) + groups - 1 : nullptr;
+template <class Offset>
+Offset const* last_offset(Offset const* offsets, int64_t groups) {
+  return groups > 0 ? offsets + groups - 1 : nullptr;
 }
 
 // For a finisher, which knows no groups: here group 0 owns the rows of them all.
-inline GroupedExtent all_groups(int rows, int columns, void const* offsets, int64_t groups) {
+template <class Offset>
+GroupedExtent<Offset> all_groups(int rows, int columns, Offset const* offsets, int64_t groups) {
   return {{groups > 0 ? rows : 0, columns}, last_offset(offsets, groups)};
 }
 
@@ -26,12 +28,13 @@ struct Rows {
 // Few blocks, since most tails are short, and the next GEMM needs whole multiprocessors.
 constexpr int kClearThreads = 512, kClearBlocks = 64;
 
-// A template, so that several kernels can be linked into one program.
-template <class Chunk>
-__global__ __launch_bounds__(kClearThreads) void clear_tail_kernel(Rows const rows, int32_t const* last) {
+template <class Offset>
+__global__ __launch_bounds__(kClearThreads) void clear_tail_kernel(Rows const rows,
+                                                                   Offset const* last) {
+  using Chunk = uint4;
   admit_next_kernel();
   await_earlier_kernels();
-  int64_t const kept = last ? max(*last, 0) : 0;
+  int64_t const kept = last ? max(*last, Offset{0}) : 0;
   if (kept >= rows.count) return;
   char* const tail = rows.data + kept * rows.bytes_each;
   int64_t const size = (rows.count - kept) * rows.bytes_each;
@@ -47,7 +50,8 @@ __global__ __launch_bounds__(kClearThreads) void clear_tail_kernel(Rows const ro
   }
 }
 
-inline Status clear_tail(Rows const& rows, int32_t const* last, cudaStream_t stream) {
+template <class Offset>
+Status clear_tail(Rows const& rows, Offset const* last, cudaStream_t stream) {
   int64_t const blocks = ceil_div(rows.count * rows.bytes_each, kClearThreads * sizeof(uint4));
   if (blocks == 0) return kSuccess;
   // With the GEMM's split between shared memory and L1, a multiprocessor need not switch.
@@ -55,11 +59,11 @@ inline Status clear_tail(Rows const& rows, int32_t const* last, cudaStream_t str
   int percent = 0;
   EVT_TRY(carveout.get(percent, [](int, int& chosen) {
     chosen = cudaSharedmemCarveoutMaxShared;
-    return check(cudaFuncSetAttribute(clear_tail_kernel<uint4>,
+    return check(cudaFuncSetAttribute(clear_tail_kernel<Offset>,
                                       cudaFuncAttributePreferredSharedMemoryCarveout, chosen));
   }));
   Grid const grid{unsigned(blocks < kClearBlocks ? blocks : kClearBlocks), kClearThreads};
-  return launch_kernel(clear_tail_kernel<uint4>, grid, stream, rows, last);
+  return launch_kernel(clear_tail_kernel<Offset>, grid, stream, rows, last);
 }
 
 }  // namespace evt

@@ -1,5 +1,5 @@
 // wgmma, the instruction with which a warp group multiplies 64 rows of its left operand by up to
-// 256 of its right one, 32 bytes deep. Both lie in shared memory, and the sums in registers.
+// 256 of its right one, 32 bytes deep. The sums lie in registers, and so may the left operand.
 //
 // PTX lists every register, so no template can take the width. Parsing all widths for all types, as
 // CuTe does, is slow. A kernel therefore declares the one that it needs with `EVT_WGMMA`.
@@ -28,6 +28,7 @@ CUTLASS_DEVICE void await_batches() {
 // past this.
 CUTLASS_DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 CUTLASS_DEVICE void pin(int32_t& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+CUTLASS_DEVICE void pin(uint32_t& pair) { asm volatile("" : "+r"(pair)::"memory"); }
 
 template <class T, int kCount>
 CUTLASS_DEVICE void pin(T (&sums)[kCount]) {
@@ -51,6 +52,23 @@ CUTLASS_DEVICE void pin(T (&sums)[kCount]) {
                    "  {%3, %4, %5, %6" EVT_SUMS_##width(EVT_NUMBERS) "}, %0, %1, p" flags "; }"  \
                    : "+l"(left), "+l"(right),                                                    \
                      "+r"(adds) EVT_BIND_##Sum_(0) EVT_SUMS_##width(EVT_BIND_##Sum_));           \
+    }                                                                                            \
+  }
+
+// The same with the left operand in four registers. Their numbers follow the sums', so `left` lists
+// them. Operand 0 only keeps the numbers of the others as they are above.
+#define EVT_WGMMA_FROM_REGISTERS(Name, width, types, flags, left)                                \
+  struct Name {                                                                                  \
+    CUTLASS_DEVICE static void issue(float (&x)[width / 2], uint32_t const (&pairs)[4],          \
+                                     uint64_t right, int adds) {                                 \
+      int unused = 0;                                                                            \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                       \
+                   "  wgmma.mma_async.sync.aligned.m64n" #width types                            \
+                   "  {%3, %4, %5, %6" EVT_SUMS_##width(EVT_NUMBERS) "}, {" left "}, %1, p"      \
+                   flags "; }"                                                                   \
+                   : "+r"(unused), "+l"(right),                                                  \
+                     "+r"(adds) EVT_BIND_float(0) EVT_SUMS_##width(EVT_BIND_float)               \
+                   : "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]));                \
     }                                                                                            \
   }
 

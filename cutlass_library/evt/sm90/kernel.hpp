@@ -1,13 +1,15 @@
 // evt's SM90 kernel. Each block stays on its multiprocessor, and works through the jobs that the
-// scheduler gives it. Its warps have three roles:
+// scheduler gives it. Its warps have these roles:
 //
 //   warp 0           loads the tiles of a and b into the main loop's stages
 //   warps 1 and 2    load what the epilogue reads, each for one of the multiplying warp groups
+//   warp 3           copies into the stages what TMA cannot: scales, and gathered rows
 //   warps 4 to 11    are those two warp groups: they multiply, and run the epilogue on their sums
 #pragma once
 
 #include "epilogue.hpp"
 #include "multiply.hpp"
+#include "operands.hpp"
 #include "pipeline.hpp"
 #include "scheduler.hpp"
 #include "stream_k.hpp"
@@ -39,14 +41,18 @@ struct Kernel {
     alignas(1024) char a[kStages][A::kStageBytes];
     alignas(1024) char b[kStages][B::kStageBytes];
     typename Epilogue::Buffers buffers[2];
-    Pipeline<kStages, Cluster::kBlocks> operands;
+    Pipeline<kStages, Cluster::kBlocks, /*kFences=*/A::kGathers> operands;
     typename Epilogue::Loads loads[2];
     Barrier turns[2];  // In pingpong, when each warp group may start its next main loop.
+    typename A::Scales a_scales[kStages];
+    typename B::Scales b_scales[kStages];
   };
 
   CUTLASS_DEVICE static void run(Params const& params, Shared& shared) {
     int const warp = own_warp();
-    if (warp == 1) shared.operands.initialise(/*producer_threads=*/1, 4 * Tile::kWarpGroups);
+    if (warp == 1) {
+      shared.operands.initialise(/*producer_threads=*/1 + 32 * kCopies, 4 * Tile::kWarpGroups);
+    }
     if (warp == 2 || warp == 3) {
       Epilogue::initialise(shared.loads[warp - 2]);
       if (is_elected()) shared.turns[warp - 2].initialise(4);
@@ -71,6 +77,8 @@ struct Kernel {
         if (is_elected()) load_operands(params, shared, scheduler, first);
       } else if (warp <= 2 && Epilogue::kLoads) {
         load_for_epilogue(params, shared, scheduler, first, warp - 1);
+      } else if (warp == 3 && kCopies) {
+        copy_operands(params, shared, scheduler, first);
       }
     } else {
       if constexpr (kMovesRegisters) take_registers<232>();
@@ -81,7 +89,10 @@ struct Kernel {
  private:
   // A block that does not claim all registers leaves room for a finisher to start beside it.
   static constexpr bool kMovesRegisters =
-      (Tile::kBands + Multiplier::kScratchBands) * Tile::kWidth / 2 > 32;
+      (Tile::kBands + Multiplier::kScratchBands) * Tile::kWidth / 2 > 32 || Multiplier::kDecodes;
+
+  using Operands = sm90::Operands<Tile, A, B, Shared>;
+  static constexpr bool kCopies = Operands::kHasScales || A::kGathers;
 
   using Position = sm90::Position<kStages>;
 
@@ -101,6 +112,22 @@ struct Kernel {
       }
     }
     shared.operands.drain(at);
+  }
+
+  CUTLASS_DEVICE static void copy_operands(Params const& params, Shared& shared,
+                                           Scheduler& scheduler, Job job) {
+    for (Position at; job.steps > 0; job = scheduler.next()) {
+      typename A::Copier const a(params.a, job.row, job.l);
+      typename B::Copier const b(params.b, job.column, job.l);
+      CUTLASS_PRAGMA_NO_UNROLL
+      for (int step = job.first_step; step < job.first_step + job.steps; ++step, at.advance()) {
+        Barrier& full = shared.operands.acquire(at);
+        b.copy(step, shared_address(shared.b[at.stage]), shared_address(shared.b_scales + at.stage));
+        a.copy(step, shared_address(shared.a[at.stage]), shared_address(shared.a_scales + at.stage));
+        full.arrive_after_copies();
+      }
+    }
+    await_copies();
   }
 
   CUTLASS_DEVICE static void load_for_epilogue(Params const& params, Shared& shared,
@@ -123,7 +150,7 @@ struct Kernel {
       }
       if (Tile::kIsPingpong && round > 0) shared.turns[group].wait((round - 1) / 2 % 2);
       Sum sums[Tile::kBands][Tile::kWidth / 2];
-      Multiplier::run(sums, operands, shared.operands, at, job.steps, [&] {
+      Multiplier::run(sums, operands, shared.operands, at, job.first_step, job.steps, [&] {
         if (Tile::kIsPingpong && threadIdx.x % 32 == 0) shared.turns[1 - group].arrive();
       });
       if constexpr (Scheduler::kSplits) {
@@ -134,30 +161,6 @@ struct Kernel {
     }
     epilogue.drain();
   }
-
-  // A warp group's view of the stages, for the multiplier.
-  class Operands {
-    using Left = std::conditional_t<Tile::kIsSwapped, B, A>;
-    using Right = std::conditional_t<Tile::kIsSwapped, A, B>;
-
-   public:
-    static constexpr int kInstructions = A::kInstructions;
-
-    CUTLASS_DEVICE Operands(Shared const& shared, int part)
-        : left_(shared_address(Tile::kIsSwapped ? shared.b[0] : shared.a[0]) +
-                Left::row_offset(part * Tile::kBands * 64)),
-          right_(shared_address(Tile::kIsSwapped ? shared.a[0] : shared.b[0])) {}
-
-    CUTLASS_DEVICE uint64_t left(unsigned stage, int band, int i) const {
-      return Left::descriptor(left_, stage, band * 64, i);
-    }
-    CUTLASS_DEVICE uint64_t right(unsigned stage, int i) const {
-      return Right::descriptor(right_, stage, 0, i);
-    }
-
-   private:
-    unsigned left_, right_;
-  };
 
   CUTLASS_DEVICE static auto feed_of_a(Params const& params, Job const& job) {
     return typename A::Feed(params.a, job.row, job.l,

@@ -67,6 +67,11 @@ class Loader : public Stage<Element, kMajor, kRows, kDepth> {
     return Base::describe_boxes(last_, operand, rows, rows % kRows, problem);
   }
 
+  // For the tile that starts at `first`.
+  CUTLASS_HOST_DEVICE Source source(int first, int row) const {
+    return {0, first + row < rows_ ? first + row : -1};
+  }
+
  private:
   int rows_;
 };

@@ -21,7 +21,8 @@ struct Position {
 };
 
 // Blocks of a cluster fill each other's stages, so each waits for the consumers of all of them.
-template <int kStages, int kClusterBlocks = 1>
+// `kFences` is for stages that threads write and wgmma reads.
+template <int kStages, int kClusterBlocks = 1, bool kFences = false>
 struct Pipeline {
   using Position = sm90::Position<kStages>;
 
@@ -42,7 +43,10 @@ struct Pipeline {
     return full[at.stage];
   }
 
-  CUTLASS_DEVICE void await(Position at) { full[at.stage].wait(at.phase); }
+  CUTLASS_DEVICE void await(Position at) {
+    full[at.stage].wait(at.phase);
+    if constexpr (kFences) fence_for_tma();
+  }
 
   // By each thread that has read the stage itself.
   CUTLASS_DEVICE void release_thread(Position at) {

@@ -41,6 +41,11 @@ struct Barrier {
         "r"(rank)
         : "memory");
   }
+  // Once this thread's `copy_async` calls so far are complete. It does not wait for them.
+  CUTLASS_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                 : "memory");
+  }
   CUTLASS_DEVICE void expect(unsigned bytes) {
     asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes)
                  : "memory");
@@ -73,6 +78,26 @@ CUTLASS_DEVICE void publish_barriers() {
                      : "memory");
   }
 }
+
+// Starts to copy 4 or 16 bytes into shared memory. Where they do not exist, it writes zeros.
+template <int kBytes>
+CUTLASS_DEVICE void copy_async(unsigned to, void const* from, bool exists) {
+#define EVT_COPY(opcode)                                                                   \
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; " opcode " [%0], [%1], %3, p; }" :: \
+                   "r"(to), "l"(from), "r"(int{exists}), "n"(kBytes) : "memory")
+  if constexpr (kBytes == 16) {
+    EVT_COPY("cp.async.cg.shared.global.L2::128B");
+  } else {
+    EVT_COPY("cp.async.ca.shared.global");  // L1 keeps the neighbours, for the next stages.
+  }
+#undef EVT_COPY
+}
+
+CUTLASS_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Orders the accesses to shared memory that this thread has made or seen before later ones by TMA
+// or wgmma.
+CUTLASS_DEVICE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 CUTLASS_DEVICE void sync_warp_group(int group) {
   asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory");  // 0 is __syncthreads's.

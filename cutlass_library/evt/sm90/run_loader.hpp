@@ -101,7 +101,22 @@ class RunLoader : public Stage<Element, kMajor, kColumns, kDepth, kRun> {
 
   using Feed = sm90::Feed<Boxes, kDepth, Base::kStageBytes>;
 
+  static constexpr int kPartCount = kParts;
+
   Eviction eviction;
+
+  CUTLASS_HOST_DEVICE static constexpr unsigned row_for(unsigned own) {
+    unsigned const span = kTogether * kRun;
+    return own / span * span + own % kTogether * kRun + own % span / kTogether;
+  }
+
+  // For the tile that starts at `first`.
+  CUTLASS_HOST_DEVICE Source source(int first, unsigned row) const {
+    unsigned const span = kTogether * kRun;
+    int const own = first + row / span * span + row % kRun * kTogether + row % span / kRun;
+    int const column = Columns::source(own, n_), part = part_of(column);
+    return {part, own < n_ ? column - starts_[part] : -1};
+  }
 
   // Says only how wide the parts are.
   void arrange(Problem const& problem) {

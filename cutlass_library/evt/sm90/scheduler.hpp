@@ -116,7 +116,7 @@ class DenseScheduler {
 };
 
 // For a grouped product, whose tiles follow from offsets on the device.
-template <class Tile, class Cluster_, class Raster>
+template <class Tile, class Cluster_, class Raster, class Offset>
 class GroupedScheduler {
   using Clusters = Cover<Cluster_::kDown, Cluster_::kAcross, /*kTurns=*/false>;
 
@@ -125,7 +125,7 @@ class GroupedScheduler {
   static constexpr bool kSplits = false, kIsGrouped = true;
 
   struct Params {
-    GroupedExtent extent;
+    GroupedExtent<Offset> extent;
     Panels panels;
     int groups, depth;
     int row_alignment;  // A group's first tile starts at a multiple of this power of two.
@@ -135,7 +135,7 @@ class GroupedScheduler {
       int64_t const most = cover<Clusters, Tile>(problem.m, problem.n).size() +
                            cover<Clusters, Tile>(1, problem.n).size() * 2 * problem.l;
       EVT_REQUIRE(is_size(most), "the product has too many tiles");
-      *this = {{{problem.m, problem.n}, problem.offsets},
+      *this = {{{problem.m, problem.n}, static_cast<Offset const*>(problem.offsets)},
                Raster::panels(problem.m / problem.l, problem.n, Tile::kColumns * Cluster::kAcross),
                problem.l,
                int(ceil_div(problem.k, Tile::kDepth)),

@@ -8,6 +8,24 @@ namespace evt::sm90 {
 // The axis along which an operand is contiguous: k, or the one that it shares with the result.
 enum class Major { kK, kMN };
 
+// Where a row of a stage comes from: which part of the operand, and which row of that, or -1.
+struct Source {
+  int part, row;
+};
+
+// What a stage has of an operand without scales.
+struct NoScales {
+  static constexpr int kUnit = 256;
+  CUTLASS_HOST_DEVICE float factor(int, unsigned, unsigned) const { return 1; }
+};
+
+// A loader's copier brings what TMA cannot. All lanes of one warp run it.
+struct NoCopier {
+  template <class Loader>
+  CUTLASS_DEVICE NoCopier(Loader const&, int /*first_row*/, int /*l*/) {}
+  CUTLASS_DEVICE void copy(int /*step*/, unsigned /*stage*/, unsigned /*scales*/) const {}
+};
+
 // "Rows" are a's rows or b's columns, and a tile has `kRows` of them. A stage is a row of strips,
 // whose lines are as long as the swizzle. No line holds more than `kRun` rows.
 template <class Element, Major kMajor, int kRows, int kDepth, int kRun = kRows>
@@ -34,6 +52,10 @@ class Stage {
   }
 
  public:
+  using Scales = NoScales;
+  using Copier = NoCopier;
+  static constexpr bool kGathers = false;
+  static constexpr int kPartCount = 1, kStageRows = kRows;
   static constexpr int kStageBytes = kStrips * kStripBytes;
   static constexpr int kInstructions = kDepth * kSize / 32;  // Along a stage's depth.
 
@@ -41,6 +63,15 @@ class Stage {
   CUTLASS_HOST_DEVICE static constexpr unsigned row_offset(int row) {
     return kIsKMajor ? row * kLineBytes : row / kLine * kStripBytes;
   }
+
+  // Where any byte of a row lies, if rows run along k. The swizzle moves whole 16 bytes.
+  CUTLASS_HOST_DEVICE static constexpr unsigned offset_of(unsigned row, unsigned byte) {
+    unsigned const swizzle = row * kLineBytes / 128 % (kLineBytes / 16) * 16;
+    return byte / kLineBytes * kStripBytes + row * kLineBytes + (byte % kLineBytes ^ swizzle);
+  }
+
+  // The row of a stage that holds this row or column of the tile.
+  CUTLASS_HOST_DEVICE static constexpr unsigned row_for(unsigned own) { return own; }
 
   // wgmma's descriptor for the i-th instruction along k, where the stages start at `address`.
   CUTLASS_DEVICE static uint64_t descriptor(unsigned address, unsigned stage, int row, int i) {

@@ -139,9 +139,6 @@ class TensorMap {
 #undef EVT_TMA
 #undef EVT_TMA_OF_RANK
 
-// Orders this thread's earlier accesses to shared memory before TMA's later ones.
-CUTLASS_DEVICE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 // Makes a batch of the stores that this thread has started since the last one.
 CUTLASS_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from evt.backend import names, resources
 from evt.backend.plan.planner import Plan
 from evt.backend.plan.slow import slow_parts
+from evt.backend.sm90 import main_loop
 from evt.backend.visitors.implementations import Braces
 from evt.ir import nodes
 from evt.ir.printer import format_graph
@@ -29,8 +30,7 @@ class Sources:
 
 
 def render(plan: Plan) -> Sources:
-    product = plan.graph.product
-    loaders = ["sm90/run_loader.hpp"] if product.pairing or product.parts else []
+    loaders = main_loop.headers(plan.graph.product)
     includes = sorted([f"{plan.target.family}/gemm.hpp", *loaders, *node_headers(plan)])
     return Sources(
         plan.interface.name,
@@ -104,8 +104,8 @@ def _environment() -> "jinja2.Environment":
     return environment
 
 
-def _braces(items: Braces) -> str:
-    return "{" + ", ".join(x if isinstance(x, str) else _braces(x) for x in items) + "}"
+def _braces(items: Braces | str) -> str:
+    return items if isinstance(items, str) else "{" + ", ".join(map(_braces, items)) + "}"
 
 
 def _wrap(line: str, indent: int) -> str:

@@ -11,6 +11,7 @@ from evt.backend.visitors.implementations import stride
 from evt.ir import Graph, nodes
 from evt.ir.dims import ONE, Dim
 from evt.ir.tiling import plain_axes
+from evt.ir.variants import Scaled
 
 _ROW_AXES = {"l", "m"}
 
@@ -31,6 +32,10 @@ def mergeable_strides(graph: Graph, interface: Interface) -> list[RowStrides] | 
     if product.b.shape[:-2] not in ((), (ONE,)):
         return None
     found: dict[Port, RowStrides] = {a: RowStrides(stride(a, 0), stride(a, 1))}
+    for port in (x for x in interface.operands if x.parameter.name == "a.scales"):
+        if Scaled("a", lines=1) not in product.variants:
+            return None
+        found[port] = RowStrides(stride(port, 0), stride(port, 1))
     for node in graph.nodes:
         match action := node.action:
             case nodes.Load() | nodes.Store():

@@ -70,6 +70,10 @@ class Chooser:
             rule = error.rule
         if self.given.given():
             raise MisfitError(self.given, rule)
+        if graph.product.decodes:
+            raise TargetError(
+                f"this function cannot run on weights that are narrower than a: {rule}"
+            )
         group = next((node for node, x in graph.find(ReduceGroup) if x.width == width), None)
         advice = "reduce over shorter groups of columns" if group else "load and store fewer tiles"
         if self.complete(Config(fast_accum=True).over(smallest)):
@@ -93,6 +97,7 @@ def _problem(graph: Graph, sizes: Mapping[str, int], rows: int) -> Problem:
         l, m = 1, l * m
     m = rows or m
     if product.grouped:
-        m = max(m // l, 1)
+        l = min(l, m)  # The weights of an empty group are not read.
+        m //= l
     # Every tile's height is a multiple of 8, so the sizes in between can share one choice.
     return Problem(l, ceil_div(m, 8) * 8, n, k)

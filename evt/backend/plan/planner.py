@@ -4,17 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from evt.backend import cpp
 from evt.backend.config import Config
 from evt.backend.cpp import c_literal
 from evt.backend.families import FAMILIES
 from evt.backend.family import GemmPlan
 from evt.backend.interface import Interface, Port
-from evt.backend.plan import checks
+from evt.backend.plan import checks, problem
 from evt.backend.plan.batch_merge import RowStrides, mergeable_strides
 from evt.backend.plan.checks import Check
 from evt.backend.sm90.nodes import STRIDE_TYPES, tile_layout
-from evt.backend.targets import contiguous_axis, operand_alignment
 from evt.backend.visitors.functors import Functor
 from evt.backend.visitors.implementations import (
     Alignment,
@@ -24,13 +22,10 @@ from evt.backend.visitors.implementations import (
     ViewStruct,
     address,
     reducer_type,
-    stride,
 )
 from evt.backend.visitors.tree import Phase, make_phases
 from evt.ir import Graph, Target, nodes
-from evt.ir.dims import ONE
 from evt.ir.nodes import Access
-from evt.ir.product import Product
 
 
 class Slot(NamedTuple):
@@ -71,7 +66,7 @@ class Plan:
     c: CollectiveTile
     d: CollectiveTile
 
-    operands: tuple[Braces, ...]  # a, and b or its parts, as `evt::Operand`.
+    operands: Mapping[str, Braces | str]  # By member of `evt::Problem`.
     merged_strides: tuple[RowStrides, ...]  # Empty where a batch cannot run as one product.
     dense_strides: tuple[tuple[str, str], ...]
     # Those that always apply, those for a product that is not empty, and those for k > 0.
@@ -88,10 +83,10 @@ class Plan:
         return self.tiling.config
 
     @property
-    def parts(self) -> list[Braces]:
-        """As `evt::PartOfB`."""
-        pairs = zip(self.operands[1:], self.graph.product.parts, strict=False)
-        return [(operand, f"int({cpp.size(x.shape[-1], 'args')})") for operand, x in pairs]
+    def offset_type(self) -> str | None:
+        """In C++, for a grouped product."""
+        offsets = self.graph.product.extra("offsets")
+        return offsets.dtype.cpp if offsets else None
 
     @property
     def phases(self) -> tuple[Phase, ...]:
@@ -106,7 +101,6 @@ def make_plan(
     context, phases = make_phases(graph, implementations, name=name, fast_math=fast_math)
     interface = context.interface
     alignments = _alignments(phases)
-    matrices = interface.operands[: len(graph.product.matrices)]
     merged = mergeable_strides(graph, interface) if tiling.may_merge_batch else None
     return Plan(
         graph,
@@ -122,7 +116,7 @@ def make_plan(
         slots=tuple(_slots(context)),
         c=_collective_tile(context, Access.C),
         d=_collective_tile(context, Access.D),
-        operands=tuple(_operand(graph.product, port) for port in matrices),
+        operands=dict(problem.members(graph.product, interface)),
         merged_strides=tuple(merged or ()),
         dense_strides=tuple(x for port in interface.ports for x in checks.dense_strides(port)),
         checks=(
@@ -130,7 +124,7 @@ def make_plan(
             *checks.address_checks((*interface.operands, *alignments)),
         ),
         tile_checks=tuple(x for item in alignments.items() for x in checks.alignment_checks(*item)),
-        operand_checks=tuple(x for port in matrices for x in _checks_of(graph, target, port)),
+        operand_checks=tuple(problem.operand_checks(graph.product, target, interface)),
     )
 
 
@@ -182,33 +176,3 @@ def _collective_tile(context: Context, access: Access) -> CollectiveTile:
             contiguous, strides = tile_layout(Move(context, node, action, port))
             return CollectiveTile(node.dtype.cpp, contiguous, address(port), strides)
     return CollectiveTile()
-
-
-def _operand(product: Product, port: Port) -> Braces:
-    rank, is_a = len(port.spec.shape), port.parameter == product.matrices[0]
-    other_axis = rank - 1 if contiguous_axis(port.spec, -1 if is_a else -2) == -2 else rank - 2
-    axes = _merged_axes(product, port)
-    merged = stride(port, next(iter(axes), None))
-    if len(axes) > 1:
-        merged = f"evt::spacing({_extents_and_strides(port, axes)})"
-    strides = (merged, "0") if is_a and product.merges_rows else (stride(port, other_axis), merged)
-    return f"args.{port.member.name}", *strides
-
-
-def _checks_of(graph: Graph, target: Target, port: Port) -> Iterator[Check]:
-    alignment = Alignment(operand_alignment(port.spec), whole_runs=target.family == "sm80")
-    yield from checks.alignment_checks(port, alignment)
-    if len(axes := _merged_axes(graph.product, port)) > 1:
-        yield Check(
-            f"evt::is_evenly_spaced({_extents_and_strides(port, axes)})",
-            f"the entries along the leading axes of {port.parameter.name} must be evenly spaced",
-        )
-
-
-def _merged_axes(product: Product, port: Port) -> list[int]:
-    return [axis for axis in product.merged_axes(port.parameter) if port.spec.shape[axis] != ONE]
-
-
-def _extents_and_strides(port: Port, axes: list[int]) -> str:
-    pairs = (f"{{{cpp.size(port.spec.shape[x], 'args')}, {stride(port, x)}}}" for x in axes[::-1])
-    return f"{{{', '.join(pairs)}}}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evt.backend import tma
 from evt.backend.config import Config, MisfitError, require
 from evt.backend.family import Workload, ceil_div
-from evt.backend.sm90.tile import BAND, Tile
+from evt.backend.sm90.tile import BAND, Tile, depths
 from evt.ir.tiling import least_subtile_columns
 
 _MAX_STAGES = 16
@@ -45,7 +45,7 @@ def fit_buffers(workload: Workload, tile: Tile, given: Config) -> tuple[int, int
         return tile.depth, *best
     least = BAND if tile.is_swapped else least_subtile_columns(workload.graph)
     fewer = _down_from(asked[0][0]), [*asked[1], least], _down_from(asked[2][0])
-    while tile.depth * workload.graph.product.a.dtype.size >= 64:
+    while tile.depth in depths(workload.graph):
         if best := _most_stages(workload, tile, fewer, given.stages):
             return tile.depth, *best
         tile = tile._replace(depth=tile.depth // 2)

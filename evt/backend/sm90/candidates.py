@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from evt.backend.config import Config
 from evt.backend.family import Workload
-from evt.backend.sm90.tile import BAND, Tile, may_promote
+from evt.backend.sm90.tile import BAND, Tile, may_promote, promotes
 from evt.ir.nodes import Partial
+from evt.ir.product import Product
 from evt.ir.tiling import least_subtile_columns
 
 # With more instructions than this, an epilogue is apt to spill beside more than 128 accumulators.
 _LIGHT_EPILOGUE = 24
 # Blocks one above the other share their columns. Blocks side by side need no cluster to share their
 # rows: the card merges the reads of neighbours, unless they are multicast.
-_ALONE, _TWO, _FOUR = (1, 1), (2, 1), (4, 1)
+_ALONE, _TWO, _FOUR, _PAIR = (1, 1), (2, 1), (4, 1), (1, 2)
 
 
 class _Row(NamedTuple):
@@ -52,33 +53,50 @@ _FOR_PROMOTION = (
     _Row("pingpong", _TWO, "64×64", line=256),
     _Row("pingpong", _ALONE, "64×32*", line=256),
 )
+# Decoding takes both warp groups to keep up with memory, and a tall tile shares it among many rows.
+_FOR_DECODING = (
+    _Row("cooperative", _ALONE, "8×128 8×128* 16×128 16×128* 32×128 32×128*", True, line=512),
+    _Row("cooperative", _ALONE, "64×128 64×128* 96×128 128×128 128×128*", True, line=256),
+    _Row("cooperative", _PAIR, "128×256 192×128", True, line=256),
+    _Row("pingpong", _ALONE, "64×64 16×64", True, line=256),
+)
+_FEW_ROWS = 32
 
 
 def candidates(workload: Workload, given: Config) -> Iterator[Config]:
-    graph = workload.graph
-    promotes, grouped = may_promote(graph) and not given.fast_accum, graph.product.grouped
-    least = least_subtile_columns(graph)
+    graph, product = workload.graph, workload.graph.product
+    is_promoted, least = promotes(graph, given.fast_accum), least_subtile_columns(graph)
     # A warp group can reduce its rows only if they lie in one block.
     blocks = (x.reduction.block for _, x in graph.find(Partial) if x.reduction.domain is None)
     block = math.gcd(*(rows for rows in blocks if rows % BAND == 0))
+    table = _FOR_DECODING if product.decodes else _FOR_PROMOTION if is_promoted else _FOR_ALL
     lowest = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
-    for row in (*(_FOR_PROMOTION if promotes else _FOR_ALL), *lowest):
-        # Groups differ in height, so no number of rows fits them, and their clusters cannot turn.
-        if grouped and row.swaps:
-            continue
+    for row in (*table, *lowest * (not product.decodes)):
         for tile in row.tiles.split():
             rows, columns = map(int, tile.rstrip("*").split("×"))
-            shape = rows, columns, row.line // graph.product.a.dtype.size
+            # Groups differ in height, so only a very short tile gains by a swap.
+            if product.grouped and row.swaps and rows > _FEW_ROWS and not product.decodes:
+                continue
+            shape = rows, columns, row.line // product.a.dtype.size
             layout = Tile(graph, *shape, row.schedule == "cooperative", row.swaps, True)
             if block % layout.part[0]:
                 continue
-            sums = layout.accumulators
-            if promotes or workload.instructions <= _LIGHT_EPILOGUE or sums <= 128:
+            if (
+                is_promoted
+                or workload.instructions <= _LIGHT_EPILOGUE
+                or layout.accumulators <= 128
+            ):
                 yield Config(
                     tile=shape,
-                    fast_accum=not promotes and may_promote(graph),
-                    cluster=(1, 2) if grouped and row.cluster != _ALONE else row.cluster,
+                    fast_accum=not is_promoted and may_promote(graph),
+                    cluster=_cluster(product, row.cluster),
                     schedule=row.schedule,
-                    stream_k=tile.endswith("*") and not grouped,
+                    stream_k=tile.endswith("*") and not product.grouped,
                     swap_operands=row.swaps,
                 )
+
+
+def _cluster(product: Product, wanted: tuple[int, int]) -> tuple[int, int]:
+    """A group's clusters cannot turn, so they lie side by side. Gathered rows are not shared."""
+    cluster = _PAIR if product.grouped and wanted != _ALONE else wanted
+    return _ALONE if product.gathers and cluster == _PAIR else cluster

@@ -11,6 +11,7 @@ import numpy as np
 
 from evt.backend.family import Estimator, Problem, ceil_div
 from evt.backend.sm90.buffers import WHOLE_LINE
+from evt.backend.sm90.main_loop import weight_size
 from evt.backend.sm90.plan import Sm90Plan
 from evt.backend.sm90.tile import BAND, needs_pairs
 from evt.ir import nodes
@@ -21,6 +22,8 @@ _RESIDENT_CLUSTERS = {1: 132, 2: 66, 3: 39, 4: 30}
 _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
 # Stream-K takes a workspace, and makes a row's last bits depend on m. It has to gain this much.
 _WORTH_SPLITTING = 1.02
+# For each weight that is widened, with both warp groups at it. Counted in the code, and not fitted.
+_DECODING = 0.02
 
 
 class Constants(NamedTuple):
@@ -91,6 +94,7 @@ class Kernels(NamedTuple):
     splits: Any
     promoted_bands: Any
     operand_size: Any
+    weight_size: Any  # Where b is narrower than a, it is decoded.
     shared_bytes: Any  # What the instructions read for a stage.
     subtiles: Any
     instructions: Any
@@ -109,6 +113,7 @@ class Kernels(NamedTuple):
         (rows, columns, depth), (down, across), workload = plan.tile, plan.cluster, plan.workload
         graph, tile, needs = workload.graph, plan.layout, workload.needs.values()
         size, blocks = graph.product.a.dtype.size, down * across
+        weight = weight_size(graph.product)  # A decoded b is on the left.
         over_columns = sum("n" in x.reduction.axes for _, x in graph.find(nodes.Partial))
         return cls(
             rows,
@@ -123,7 +128,12 @@ class Kernels(NamedTuple):
             splits=plan.stream_k,
             promoted_bands=tile.promotes * tile.bands,
             operand_size=size,
-            shared_bytes=rows * columns // (BAND * tile.width) * (BAND + tile.width) * depth * size,
+            weight_size=weight,
+            shared_bytes=rows
+            * columns
+            // (BAND * tile.width)
+            * (BAND * weight + tile.width * size)
+            * depth,
             subtiles=rows * columns // (tile.subtile_rows * plan.subtile_columns),
             instructions=workload.instructions,
             pairs=tile.is_swapped and needs_pairs(graph),
@@ -155,7 +165,7 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
     # The last wave may leave multiprocessors idle, and then the others have less to wait for.
     tiles = l * tile_rows * tile_columns
     reads_of_b = 1 + c.second_read * ((tile_rows > x.down) & (m < 256))
-    operand_bytes = (m + n * reads_of_b) * k * x.operand_size
+    operand_bytes = (m * x.operand_size + n * reads_of_b * x.weight_size) * k
     reading = l * (operand_bytes + x.loaded * m * n) / c.read_rate / tiles
     written = l * x.stored * m * n / tiles
     step = partial(_step, x, problem, c, turned=odd_row / tile_rows)
@@ -180,14 +190,18 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
     start = c.launch + c.cluster_launch * np.log2(blocks) + c.split_launch * x.splits
     # With half of the card free, the next kernel can get ready beside this one.
     start = start + c.late_launch * ((waves > 1) | (2 * last_blocks > _MULTIPROCESSORS))
-    fill = c.first_stage * (np.minimum(x.rows, m) + x.columns) * x.depth * x.operand_size
+    fill = c.first_stage * _stage_bytes(x, np.minimum(x.rows, m))
     return start + fill + body + last + _handover(x, c, left, sharers) + end
 
 
 def tile_cost(x: Kernels) -> tuple[Any, Any]:
     """sm90/gemm.hpp's rough figures: the cycles of a step, and the sums of a block."""
     line, sums = x.depth * x.operand_size, x.rows * x.columns
-    return np.maximum(sums * line // _TENSOR_RATE, (x.rows + x.columns) * line // 50), sums
+    return np.maximum(sums * line // _TENSOR_RATE, _stage_bytes(x, x.rows) // 50), sums
+
+
+def _stage_bytes(x: Kernels, rows: Any) -> Any:
+    return rows * x.depth * x.operand_size + np.int64(x.columns * x.depth * x.weight_size)
 
 
 def count_sharers(tiles: Any, clusters: Any, depth: Any, step: Any, sums: Any) -> Any:
@@ -208,7 +222,7 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     """One stage, with so many blocks at work, and a share `turned` of their clusters turned."""
     _, m, n, _ = problem
     line, tile_columns = x.depth * x.operand_size, ceil_div(n, x.columns)
-    a, b = m / ceil_div(m, x.rows) * line, n / tile_columns * line
+    a, b = m / ceil_div(m, x.rows) * line, n / tile_columns * x.depth * x.weight_size
     multiply = x.rows * x.columns * line / _TENSOR_RATE
 
     # What is not multicast is merged on its way from L2, if neighbouring blocks read it too.
@@ -222,8 +236,10 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     power = c.multiply_power * multiply + c.shared_power * x.shared_bytes
     waiting = (x.promoted_bands > 0) * x.is_pingpong * c.pingpong_promotion * multiply
     promotion = x.promoted_bands * c.promotion + waiting
+    decoded = (x.weight_size < x.operand_size) * x.columns * x.depth * (1 + x.is_pingpong)
     longest = _overlapped(
         c.overlap,
+        decoded * _DECODING,
         multiply + promotion + power * blocks / _MULTIPROCESSORS,
         x.shared_bytes / c.shared_rate,
         (a + b) / c.intake_rate,

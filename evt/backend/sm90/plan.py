@@ -11,15 +11,14 @@ from evt.backend.config import Config, require
 from evt.backend.family import GemmPlan, Workload
 from evt.backend.sm90.buffers import Buffers, budget, fit_buffers
 from evt.backend.sm90.runs import MAX_RUNS, Runs, runs_of
-from evt.backend.sm90.tile import BAND, Tile, needs_pairs, why_not_swapped
+from evt.backend.sm90.tile import BAND, Tile, depths, needs_pairs, why_not_swapped
 from evt.ir import nodes
-from evt.ir.dtypes import f32, i8
+from evt.ir.dtypes import i8
 from evt.ir.tiling import least_subtile_columns
 
 _LEFT_SIZES = (64, 128, 192, 256)
 # More accumulators than this leave a thread too few of its registers.
 _MAX_ACCUMULATORS = 192
-_WGMMA_TYPES = {f32: "tf32", i8: "s8"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,8 @@ class Sm90Plan(GemmPlan):
     @classmethod
     def of(cls, workload: Workload, tile: tuple[int, int, int], given: Config) -> Self:
         (rows, columns, depth), graph = tile, workload.graph
-        swaps = rows not in _LEFT_SIZES if given.swap_operands is None else given.swap_operands
+        swaps = rows not in _LEFT_SIZES or graph.product.decodes
+        swaps = swaps if given.swap_operands is None else given.swap_operands
         left = columns if swaps else rows
         is_large = left % 128 == 0 and (rows * columns > 128 * 192 or given.stream_k)
         schedule = given.schedule or ("cooperative" if is_large else "pingpong")
@@ -58,9 +58,7 @@ class Sm90Plan(GemmPlan):
                 given,
                 f"b comes in runs, so a tile's columns are a multiple of {step}, up to {most}",
             )
-        size = graph.product.a.dtype.size
-        depths = [line // size for line in (64, 128, 256, 512) if line // size <= 256]
-        require(depth in depths, given, f"a tile's depth is one of {depths}")
+        require(depth in depths(graph), given, f"a tile's depth is one of {depths(graph)}")
         require(
             layout.accumulators <= _MAX_ACCUMULATORS,
             given,
@@ -106,7 +104,7 @@ class Sm90Plan(GemmPlan):
 
     @property
     def order(self) -> str:
-        if self.product.pairing:
+        if self.product.pairing and not self.swap_operands:
             return "PairedRuns"
         swapped = "SwappedInPairs" if needs_pairs(self.workload.graph) else "Swapped"
         return swapped if self.swap_operands else "Straight"
@@ -122,22 +120,10 @@ class Sm90Plan(GemmPlan):
         loads, stores = any(x.is_loaded for x in needs), any(x.stored for x in needs)
         return self.load_stages * loads, self.epilogue_stages * stores
 
-    @property
-    def majors(self) -> tuple[str, ...]:
-        return tma.majors(self.product)
-
-    @property
-    def instruction(self) -> tuple[str, str]:
-        """The end of wgmma's opcode, and its immediate operands."""
-        a, b, order = self.product.a.dtype, self.product.b.dtype, -1 if self.swap_operands else 1
-        types = ".".join(_WGMMA_TYPES.get(dtype, dtype.name) for dtype in (a, b)[::order])
-        signs = [] if a is i8 else [1, 1]
-        transposed = [int(major != "K") for major in self.majors[::order]] if a.size == 2 else []
-        flags = "".join(f", {flag}" for flag in signs + transposed)
-        return f"k{32 // a.size}.{'s32' if a is i8 else 'f32'}.{types}", flags
-
 
 def _check_straight(tile: Tile, given: Config) -> None:
+    rule = "weights that are narrower than a need swap_operands"
+    require(not tile.graph.product.decodes, given, rule)
     rule = "without swap_operands, a tile has 64, 128, 192 or 256 rows"
     require(tile.rows in _LEFT_SIZES, given, rule)
     require(tile.columns <= 256, given, "a tile has at most 256 columns")

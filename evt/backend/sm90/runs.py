@@ -14,6 +14,7 @@ from evt.ir.dims import Dim, Guard
 from evt.ir.errors import TargetError
 from evt.ir.product import LONGEST_RUN, Product
 from evt.ir.spec import VECTOR_BYTES
+from evt.ir.variants import scale_block
 
 MAX_RUNS = 8  # In a tile. The thread that loads them has few registers.
 _SHORTEST_RUN = 8  # The lines of one pattern of the swizzle.
@@ -37,6 +38,8 @@ def runs_of(product: Product) -> Runs | None:
             # One cut may be anywhere: a run that reaches past it brings only padding.
             is_free = bool(widths) or is_k_major(product.b, -2)
             unit = 1 if is_free else VECTOR_BYTES // product.b.dtype.size
+            if not widths and (scale_block(product.variants, "b") or (1,))[0] > 1:
+                unit = LONGEST_RUN  # A run has one scale.
             return Runs(LONGEST_RUN, order, _multiples(starts, unit))
     elif pairing:
         order = f"Apart</*kDistance=*/{pairing.distance}, /*kPeriod=*/{pairing.period}>"

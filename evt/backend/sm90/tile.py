@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import pycute
 
 from evt.backend import tma
+from evt.backend.sm90.main_loop import MainLoop
 from evt.backend.targets import is_k_major
 from evt.ir import Graph, nodes
 from evt.ir.dtypes import Kind
 from evt.ir.nodes import Access
 from evt.ir.tiling import plain_axes, repeat_width
+from evt.ir.variants import Scaled, find_variant
 
 BAND = 64  # The rows of the instruction's left operand.
+_DECODED_REGISTERS = 32  # For each band, in sm90/decode_and_multiply.hpp.
 
 
 class Tile(NamedTuple):
@@ -43,20 +46,26 @@ class Tile(NamedTuple):
     @property
     def promotes(self) -> bool:
         """Whether FP8 sums are moved into full floats as they grow."""
-        return may_promote(self.graph) and not self.fast_accum
+        return promotes(self.graph, self.fast_accum)
 
     @property
     def accumulators(self) -> int:
-        """How many registers of each thread they take. Promotion adds those of one band."""
-        return (self.bands + self.promotes) * self.width // 2
+        """How many registers of each thread they take. Promotion and decoding add theirs."""
+        decoded = _DECODED_REGISTERS * self.bands * self.graph.product.decodes
+        return (self.bands + self.promotes) * self.width // 2 + decoded
 
     @property
     def subtile_rows(self) -> int:
         return (swapped_subtile_rows(self.graph, self.rows) or 0) if self.is_swapped else BAND
 
     @property
+    def main_loop(self) -> MainLoop:
+        shape = self.rows, self.columns, self.depth
+        return MainLoop(self.graph.product, *shape, self.is_swapped, self.promotes)
+
+    @property
     def stage_bytes(self) -> int:
-        return (self.rows + self.columns) * self.depth * self.graph.product.a.dtype.size
+        return self.main_loop.stage_bytes
 
 
 def may_promote(graph: Graph) -> bool:
@@ -64,12 +73,26 @@ def may_promote(graph: Graph) -> bool:
     return dtype.size == 1 and dtype.kind is Kind.FLOAT
 
 
+def promotes(graph: Graph, fast_accum: bool | None) -> bool:
+    """Block scales are applied as the sums move, so with those they always do."""
+    is_scaled = find_variant(graph.product.variants, Scaled) is not None
+    return may_promote(graph) and (is_scaled or not fast_accum)
+
+
+def depths(graph: Graph) -> list[int]:
+    """Those that a stage can have."""
+    size = graph.product.a.dtype.size
+    # The decoder takes turns on two halves, and a line of packed weights needs 64 bytes.
+    shortest = 256 if graph.product.decodes else 64
+    return [line // size for line in (64, 128, 256, 512) if shortest <= line <= 256 * size]
+
+
 @lru_cache(maxsize=256)
 def why_not_swapped(graph: Graph) -> str | None:
     """With b on the left, a row of the product is spread over four warps."""
     if graph.find(nodes.ReduceGroup):
         return "the function reduces groups of columns"
-    if graph.product.pairing:
+    if graph.product.pairing and not graph.product.decodes:  # A decoder picks its own columns.
         return "columns that lie apart meet in the function"
     if not is_k_major(graph.product.a, -1):
         return "a is not contiguous along k"
@@ -82,9 +105,11 @@ def why_not_swapped(graph: Graph) -> str | None:
 @lru_cache(maxsize=256)
 def needs_pairs(graph: Graph) -> bool:
     """Whether a thread must hold both columns of each pair."""
-    return any(
-        isinstance(x.action, nodes.Pick | nodes.Interleave) for x in graph.gemm_nodes
-    ) or any(repeat_width(x.view) > 1 for x in tma.moves(graph, Access.BOX, Access.ROWS))
+    return (
+        bool(graph.product.pairing)
+        or any(isinstance(x.action, nodes.Pick | nodes.Interleave) for x in graph.gemm_nodes)
+        or any(repeat_width(x.view) > 1 for x in tma.moves(graph, Access.BOX, Access.ROWS))
+    )
 
 
 @lru_cache(maxsize=1024)

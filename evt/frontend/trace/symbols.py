@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import starmap, zip_longest
 
 from evt.ir.dims import ONE, ZERO, Dim, Shape, volume
-from evt.ir.dtypes import e4m3, e5m2
-from evt.ir.errors import ArgumentError, ShapeError
-from evt.ir.product import LONGEST_RUN, Grouped, Product, Variant
+from evt.ir.errors import ShapeError
+from evt.ir.product import LONGEST_RUN, Product
 from evt.ir.sizes import PRODUCT_SIZES, Sizes
 from evt.ir.spec import Parameter, Spec
 
@@ -28,17 +27,15 @@ class Symbols:
         self._from_specs: dict[str, Dim] = {}
         self._taken: set[str] = set()
 
-    def product(
-        self, a: Operand, parts: Sequence[Operand], variants: tuple[Variant, ...]
-    ) -> Product:
-        """`parts` has just b, unless that is concatenated."""
+    def product(self, a: Operand, parts: Sequence[Operand], rows: Operand | None) -> Product:
+        """`parts` has just b, unless that is concatenated. `rows` are those gathered from a."""
         b = _side_by_side(parts)
-        _check_operands(a.parameter.spec, b.parameter.spec, Grouped() in variants)
         has_many_axes = max(len(x.parameter.spec.shape) for x in (a, b)) > 3
         batches = ("", "") if has_many_axes else (_batch_name(a, b), _batch_name(b, a))
         a_names, b_names = batches[0] + "mk", batches[1] + "kn"
         self._from_specs = {name: Dim.of(name) for name in a_names + b_names if name != "1"}
-        named = [(a, a_names), *((x, b_names[:-1] + ("1" if parts[1:] else "n")) for x in parts)]
+        own_rows = [(a, "1k"), (rows, "m")] if rows else [(a, a_names)]
+        named = [*own_rows, *((x, b_names[:-1] + ("1" if parts[1:] else "n")) for x in parts)]
         axes = [
             (name, size, operand)
             for operand, names in named
@@ -58,12 +55,14 @@ class Symbols:
             replace(operand.parameter.spec, shape=(*axes, *map(_as_dim, names)))
             for operand, axes, names in zip((a, b), leading, (a_names, b_names), strict=True)
         )
+        if rows:
+            a_spec = replace(a_spec, shape=(self._own_size(a, 0, "a"), a_spec.shape[-1]))
         widths = self._widths(parts) if len(parts) > 1 else ()
         specs = (
             replace(part.parameter.spec, shape=(*b_spec.shape[:-1], width))
             for part, width in zip(parts, widths, strict=False)
         )
-        return Product(a_spec, b_spec, variants, tuple(specs))
+        return Product(a_spec, b_spec, parts=tuple(specs))
 
     def _own_size(self, operand: Operand, axis: int, stem: str) -> Dim:
         size = operand.parameter.spec.shape[axis]
@@ -192,20 +191,3 @@ def _batch_name(operand: Operand, other: Operand) -> str:
         return ""
     may_differ = others != own or (other.is_example and not operand.is_example)
     return "1" if own == (ONE,) and others and may_differ else "l"
-
-
-def _check_operands(a: Spec, b: Spec, grouped: bool) -> None:
-    if grouped and (len(a.shape), len(b.shape)) != (2, 3):
-        raise ShapeError(
-            f"a grouped product takes a as [m, k] and weights as [groups, k, n], not {a} and {b}"
-        )
-    for name, spec, axes in (("a", a, "m, k"), ("b", b, "k, n")):
-        if len(spec.shape) < 2:
-            raise ShapeError(
-                f"{name} must be [..., {axes}], but it is {spec}; add an axis with `[None]`"
-            )
-    if a.dtype is not b.dtype and {a.dtype, b.dtype} != {e4m3, e5m2}:
-        raise ArgumentError(
-            f"a is {a.dtype} and b is {b.dtype}, but they must have one type "
-            "(only e4m3 and e5m2 mix); convert one of them"
-        )

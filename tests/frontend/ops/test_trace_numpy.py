@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import evt
+from evt.frontend.trace.symbols import Operand
 from evt.ir import nodes
 from evt.ir.dtypes import bf16, i32
-from evt.ir.product import Grouped
+from evt.ir.spec import Parameter
+from evt.ir.variants import Grouped
 from tests.frontend.tracing import A, B, assert_matches, check, normal, run, traced
 
 BIAS = normal(8)
@@ -122,8 +124,13 @@ def test_scatter_casts_its_values_and_takes_its_rows_from_a_size():
 
 def test_group_picks_each_experts_row():
     weights, bias = normal(3, 4, 8), normal(3, 8)
+    offsets = Operand(Parameter("offsets", evt.spec("i32[3]")), is_example=True)
     graph = traced(
-        lambda acc, bias: acc + bias[evt.group(acc)], bias, b=weights, variants=(Grouped(),)
+        lambda acc, bias: acc + bias[evt.group(acc)],
+        bias,
+        b=weights,
+        variants=(Grouped(),),
+        extras=[offsets],
     )
     ((group, _),) = graph.find(nodes.GroupOf)
     assert group.dtype is i32

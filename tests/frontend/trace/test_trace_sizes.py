@@ -10,7 +10,7 @@ from evt.ir import nodes
 from evt.ir.dtypes import i32, i64
 from evt.ir.errors import ArgumentError, ShapeError, TraceError
 from evt.ir.printer import format_graph
-from evt.ir.product import Grouped
+from evt.ir.variants import Grouped
 from tests.frontend.tracing import check, guards, normal, shapes, symbolic, traced
 
 

@@ -124,9 +124,10 @@ using Gemm = evt::sm100::Gemm<Tiling, Fused::Callbacks,
                               cutlass::bfloat16_t, evt::sm90::KMajor>;
 
 evt::Problem problem_of(Arguments const& args) {
-  return {int(args.m), int(args.n), int(args.k), 1,
-          {args.a, args.a_stride_m, 0}, {args.b, args.b_stride_n, 0},
-          nullptr};
+  evt::Problem problem{int(args.m), int(args.n), int(args.k), 1};
+  problem.a = {args.a, args.a_stride_m, 0};
+  problem.b = {args.b, args.b_stride_n, 0};
+  return problem;
 }
 
 evt::Status check(Arguments const& args) {

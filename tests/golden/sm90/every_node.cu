@@ -289,9 +289,10 @@ using Gemm = sm90::Gemm<sm90::Kernel<
                    sm90::Matrix<ElementD, 'n'>>>>;
 
 evt::Problem problem_of(Arguments const& args) {
-  return {int(args.m), int(args.n), int(args.k), int(args.l),
-          {args.a, args.a_stride_m, args.a_stride_l}, {args.b, args.b_stride_n, args.b_stride_l},
-          nullptr};
+  evt::Problem problem{int(args.m), int(args.n), int(args.k), int(args.l)};
+  problem.a = {args.a, args.a_stride_m, args.a_stride_l};
+  problem.b = {args.b, args.b_stride_n, args.b_stride_l};
+  return problem;
 }
 
 evt::Status check(Arguments const& args) {

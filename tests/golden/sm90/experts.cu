@@ -45,7 +45,7 @@ struct ProductAndPreSquared {
 
 }  // namespace math
 
-struct Sizes : evt::GroupedExtent {
+struct Sizes : evt::GroupedExtent<int32_t> {
   int64_t m, n, k, l;
 };
 
@@ -189,8 +189,8 @@ struct Epilogue {
         evt::Step<StoreOut2, evt::From<kFinishRowSumOfPreSquared>>>;
 
     static evt::Status launch(Arguments const& args, Scratch const& scratch, cudaStream_t stream) {
-      Sizes const sizes{evt::all_groups(int(args.m), 1, args.offsets, args.l), args.m, args.n,
-          args.k, args.l};
+      Sizes const sizes{evt::all_groups(int(args.m), 1, static_cast<int32_t const*>(args.offsets),
+          args.l), args.m, args.n, args.k, args.l};
       typename Steps::Arguments const steps = {
         /*FinishRowSumOfPreSquared*/ {scratch.row_sum_of_pre_squared},
         /*StoreOut2*/ {static_cast<float*>(args.out_2), {1}, sizes},
@@ -217,17 +217,19 @@ using Raster = sm90::Raster</*kWidth=*/0, /*kAxis=*/0>;
 using Gemm = sm90::Gemm<sm90::Kernel<
     Tile, /*kStages=*/5,
     sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kRows, Tile::kDepth,
-                 /*kFromAnyRow=*/true>,
+        /*kFromAnyRow=*/true>,
     sm90::Loader<cutlass::bfloat16_t, sm90::Major::kK, Tile::kColumns, Tile::kDepth>,
     sm90::Multiply<Instruction>,
-    sm90::GroupedScheduler<Tile, Cluster, Raster>,
+    sm90::GroupedScheduler<Tile, Cluster, Raster, /*Offset=*/int32_t>,
     sm90::Epilogue<Tiling, Fused::Callbacks, sm90::Matrix<ElementC, 'n'>,
                    sm90::Matrix<ElementD, 'n'>>>>;
 
 evt::Problem problem_of(Arguments const& args) {
-  return {int(args.m), int(args.n), int(args.k), int(args.l),
-          {args.a, args.a_stride_m, 0}, {args.b, args.b_stride_n, args.b_stride_l},
-          static_cast<int32_t const*>(args.offsets)};
+  evt::Problem problem{int(args.m), int(args.n), int(args.k), int(args.l)};
+  problem.a = {args.a, args.a_stride_m, 0};
+  problem.b = {args.b, args.b_stride_n, args.b_stride_l};
+  problem.offsets = args.offsets;
+  return problem;
 }
 
 evt::Status check(Arguments const& args) {
@@ -254,6 +256,7 @@ evt::Status check(Arguments const& args) {
   if (args.k == 0) return evt::kSuccess;
   EVT_TRY(evt::check_aligned<8, /*kBytes=*/16>("a", args.a, {{"m", args.a_stride_m}}));
   EVT_TRY(evt::check_aligned<8, /*kBytes=*/16>("b", args.b, {{"l", args.b_stride_l}, {"n", args.b_stride_n}}));
+  EVT_TRY(evt::check_aligned<1, /*kBytes=*/4>("offsets", args.offsets));
   return evt::kSuccess;
 }
 
@@ -300,8 +303,9 @@ EVT_EXPORT int experts_launch(const experts_arguments* args,
 // For evt's Python side, which zeroes the rows past the last offset in a result that it allocates.
 EVT_EXPORT int experts_clear_tail(const experts_arguments* args,
     void* result, int64_t rows, int64_t row_bytes, void* stream) {
+  auto const* const offsets = static_cast<int32_t const*>(args->offsets);
   return evt::clear_tail({static_cast<char*>(result), rows, row_bytes},
-                         evt::last_offset(args->offsets, args->l), static_cast<cudaStream_t>(stream));
+                         evt::last_offset(offsets, args->l), static_cast<cudaStream_t>(stream));
 }
 
 EVT_EXPORT const char* experts_error(void) { return evt::last_error; }

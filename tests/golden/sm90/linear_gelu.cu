@@ -106,9 +106,10 @@ using Gemm = sm90::Gemm<sm90::Kernel<
                    sm90::Matrix<ElementD, 'n'>>>>;
 
 evt::Problem problem_of(Arguments const& args) {
-  return {int(args.m), int(args.n), int(args.k), 1,
-          {args.a, args.a_stride_m, 0}, {args.b, args.b_stride_n, 0},
-          nullptr};
+  evt::Problem problem{int(args.m), int(args.n), int(args.k), 1};
+  problem.a = {args.a, args.a_stride_m, 0};
+  problem.b = {args.b, args.b_stride_n, 0};
+  return problem;
 }
 
 evt::Status check(Arguments const& args) {
