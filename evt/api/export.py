@@ -9,6 +9,7 @@ from evt.backend.emit.bundle import Bundle, Choice, bundle_dispatch, bundle_kern
 from evt.backend.plan.heuristics import assumed_sizes
 from evt.backend.plan.planner import Plan
 from evt.backend.plan.row_ranges import divide_rows
+from evt.backend.stock.header import bundle_stock
 from evt.call.prebuild import row_counts
 from evt.compiler.lowering import Lowered
 from evt.ir import Target
@@ -50,14 +51,19 @@ class Export(NamedTuple):
         return replace(plan, defaults=self.plan.defaults)
 
 
-def bundle_of(exports: Sequence[Export], m: int | Iterable[int] | None, types_only: bool) -> Bundle:
+def bundle_of(
+    exports: Sequence[Export], m: int | Iterable[int] | None, types_only: bool, stock: bool = False
+) -> Bundle:
     """`exports` has one for each target."""
-    if types_only:
+    if types_only or stock:
         if len(exports) > 1:
             raise ArgumentError("the types are those of one target; emit each under its own name")
         if m is not None:
             raise ArgumentError("the types leave the tile to your own kernel, so they take no m")
-        return bundle_types(exports[0].plan)
+        lowered, plan, _ = exports[0]
+        if stock:
+            return bundle_stock(plan, lowered.last_element_form(), lowered.traced.options.fast_math)
+        return bundle_types(plan)
     counts = None if m is None else _counts(m)
     choices = [export.choice(counts) for export in exports]
     only, *others = (plan for choice in choices for plan in choice.plans.values())

@@ -76,13 +76,15 @@ class Kernel(Front):
         directory: str | os.PathLike[str],
         *,
         types_only: bool = False,
+        stock: bool = False,
         m: int | Iterable[int] | None = None,
         targets: str | Iterable[str] = (),
     ) -> Path:
         """Write the source, the header and the evt headers they need. Returns the source's path.
 
-        With `types_only`, `NAME.hpp` takes the place of the first two. A file that is already up
-        to date keeps its timestamp.
+        With `types_only`, `NAME.hpp` takes the place of the first two. With `stock`, that is the
+        only file, and has only CUTLASS's own nodes. A file that is already up to date keeps its
+        timestamp.
 
         With `m`, as in `range(1, 8193)`, or with `targets`, it writes the function's kernels for
         those numbers of rows and those targets. If there are several, each is a `NAME_*.cu` to be
@@ -95,7 +97,7 @@ class Kernel(Front):
                 f"files; the option name={folder.stem!r} names them"
             )
         exports = [own.for_target(target) for target in get_targets(targets)] or [own]
-        bundle = bundle_of(exports, m, types_only)
+        bundle = bundle_of(exports, m, types_only, stock)
         write_files(folder, encoded(bundle.files))
         return folder / next(iter(bundle.sources), bundle.header)
 

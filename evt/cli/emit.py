@@ -33,6 +33,9 @@ def emit(
     types_only: Annotated[
         bool, Option("--types-only", help="Just the types, for a kernel of your own.")
     ] = False,
+    stock: Annotated[
+        bool, Option("--stock", help="Just the types, of CUTLASS's own nodes, in one header.")
+    ] = False,
     check: Annotated[
         bool, Option("--check", help="Write nothing. Exit 1 with a diff if files are out of date.")
     ] = False,
@@ -46,7 +49,7 @@ def emit(
         raise ArgumentError(f"-o names a folder, since there are several files; write {wanted}")
     m = None if rows is None else read_rows(rows)
     exports = [export_of(kernel) for kernel in request.lower()]
-    bundle = bundle_of(exports, m, types_only)
+    bundle = bundle_of(exports, m, types_only, stock)
     if m is not None:
         _note_open_sizes(exports[0])
     files = encoded(bundle.files)

@@ -117,6 +117,12 @@ class Lowered:
                 raise
             self.chooser = Chooser(workload, Config())
 
+    def last_element_form(self) -> Graph:
+        """The graph as it was before it had phases."""
+        graphs = [self.specs.applied(self.traced.graph)]
+        self.traced.passes.run(graphs[0], self.target, lambda _, x: graphs.append(x), Form.PHASED)
+        return next(x for x in reversed(graphs) if x.form is Form.ELEMENT)
+
     def best(self, sizes: Mapping[str, int] | None) -> "Compiled":
         return self.compile(self.chooser.rank(sizes)[0])
 

@@ -33,3 +33,13 @@ set_target_properties(own_kernel PROPERTIES CUDA_ARCHITECTURES 90a-real)
 target_link_libraries(own_kernel PRIVATE gated_residual)
 add_test(NAME own_kernel COMMAND own_kernel)
 set_tests_properties(own_kernel PROPERTIES SKIP_RETURN_CODE 77)
+
+# One header of CUTLASS's own nodes, in a kernel of CUTLASS's. It runs on any card from SM80 on.
+evt_add_kernel(scaled_silu TYPES_ONLY OPTIONS --stock
+  FUNCTION kernels.py:scaled_silu
+  ARGUMENTS "bf16[m,k]" "bf16[n,k].T" "scale=f32[m,1]" "bias=bf16[n]"
+  TARGETS sm80)
+add_executable(stock_tree stock_tree.cu)
+set_target_properties(stock_tree PROPERTIES CUDA_ARCHITECTURES 80)
+target_link_libraries(stock_tree PRIVATE scaled_silu)
+add_test(NAME stock_tree COMMAND stock_tree)

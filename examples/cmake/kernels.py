@@ -17,3 +17,9 @@ def gated_residual(acc, residual, gate, bias):
     pre = acc + bias
     hidden = residual + pre * gate
     return {"hidden": hidden, "pre": pre, "peak": hidden.amax(-1)}
+
+
+@evt.epilogue(fast_math=False)
+def scaled_silu(acc, scale, bias):
+    pre = acc * scale + bias
+    return {"activated": evt.silu(pre), "pre": pre}

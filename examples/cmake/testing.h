@@ -1,4 +1,4 @@
-// What the two programs need to make inputs and to check results.
+// What the programs need to make inputs and to check results.
 #pragma once
 
 #include <cuda_bf16.h>

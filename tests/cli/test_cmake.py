@@ -65,3 +65,4 @@ def test_the_example_builds(tmp_path):
     assert (tmp_path / "two_kernels").is_file()
     assert len(list(tmp_path.glob("evt_generated/linear_gelu/*_sm90_*.cu"))) > 1
     assert (tmp_path / "own_kernel").is_file()
+    assert (tmp_path / "stock_tree").is_file()

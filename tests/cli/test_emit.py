@@ -181,3 +181,13 @@ def test_just_the_types(run, target):
     assert "template <class Tiling>\nstruct Epilogue" in kernel.types_header
     assert set(re.findall('#include "(.+)"', kernel.types_header)) <= files.keys()
     assert not [name for name in files if "gemm" in name or name.endswith((".cu", ".h"))]
+
+
+@pytest.mark.parametrize("flags", [["--types-only", "--stock"], ["--stock"]])
+def test_a_stock_tree_is_one_file_and_the_same_from_python(run, tmp_path, flags):
+    specs = "bf16[m,k]", "bf16[n,k].T", "bf16[n]"
+    run("emit", "evt.recipes:linear", *specs, *flags, "-o", "stock")
+    (header,) = (tmp_path / "stock").iterdir()
+    kernel = evt.recipes.linear.lower(*map(evt.spec, specs))
+    saved = kernel.save(tmp_path / "saved", types_only=True, stock=True)
+    assert "fusion::Sm90RowBroadcast<" in header.read_text() == saved.read_text()

@@ -13,5 +13,6 @@ def test_the_example_builds_and_checks_its_results(tmp_path):
         assert f"linear_gelu at m = {m}: ok" in output
     assert "a is null" in output
     assert "residual_rms: ok" in output
+    assert "scaled_silu: ok" in call(tmp_path / "stock_tree")
     if driver.compute_capability(0) == 90:
         assert "gated_residual: ok" in call(tmp_path / "own_kernel")

@@ -38,11 +38,13 @@ def _strictest(guards: Iterable[Guard]) -> Iterable[Guard]:
     return kept.values()
 
 
-def address_checks(ports: Iterable[Port]) -> Iterator[Check]:
+def address_checks(ports: Iterable[Port], *, may_be_empty: bool = True) -> Iterator[Check]:
     for port in ports:
         name, pointer, spec = port.parameter.name, f"args.{port.member.name}", port.spec
         if spec.default is None:
-            sizes = (cpp.size(dim, "args") for dim in spec.shape if not dim.constant)
+            sizes = (
+                cpp.size(dim, "args") for dim in spec.shape if may_be_empty and not dim.constant
+            )
             condition = " || ".join((pointer, *(f"{size} == 0" for size in sizes)))
             yield Check(condition, f"{name} is null")
         unit = None if spec.unit_axis is None else port.strides[spec.unit_axis]

@@ -1,0 +1,1 @@
+"""A visitor tree of only CUTLASS's own nodes, in one header that needs nothing of evt's."""
