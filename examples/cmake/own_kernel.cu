@@ -1,12 +1,15 @@
 // evt's visitor types in a kernel that CUTLASS's own builders put together.
 #include "gated_residual.hpp"
 
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 20012  // CUTLASS 4.7 marks a defaulted constructor as __device__.
 // clang-format off: CUTLASS's headers rely on those before them.
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 // clang-format on
+#pragma nv_diagnostic pop
 
 #include <algorithm>
 

@@ -66,7 +66,7 @@ def builds(request):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("name", KERNELS)
-def test_compiles_with_no_warning_in_evts_own_code(builds, name):
+def test_compiles_with_no_warning(builds, name):
+    """To try another release of CUTLASS, set CUTLASS_PATH."""
     log = builds[name].result().with_name(LOG).read_text(encoding="utf-8")
-    # CUTLASS's and CUDA's headers are named by absolute paths, and ours by relative ones.
-    assert not re.findall(r"^(?!/)\S+[(:]\d+\S* warning.*", log, re.MULTILINE)
+    assert not re.findall(r"^.*\bwarning\b.*", log, re.MULTILINE)

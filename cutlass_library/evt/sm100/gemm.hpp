@@ -18,12 +18,15 @@ __forceinline__ CUresult cutlass::call_cuTensorMapEncodeTiled(
   return result;
 }
 
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 20012  // CUTLASS 4.7 marks a defaulted constructor as __device__.
 // clang-format off: CUTLASS's headers rely on those before them.
 #include "tiling.hpp"
 #include <cutlass/gemm/collective/collective_builder.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 // clang-format on
+#pragma nv_diagnostic pop
 
 #include "../core/launch.hpp"
 

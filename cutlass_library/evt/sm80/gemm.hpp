@@ -2,10 +2,13 @@
 // every card from SM80 on.
 #pragma once
 
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 20012  // CUTLASS 4.7 marks a defaulted constructor as __device__.
 // clang-format off: CUTLASS's headers rely on those before them.
 #include "visitor.hpp"
 #include <cutlass/gemm/kernel/default_gemm_universal_with_visitor.h>
 // clang-format on
+#pragma nv_diagnostic pop
 
 #include <algorithm>
 
