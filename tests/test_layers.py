@@ -29,7 +29,8 @@ LAYERS = {
     "__init__": (),
     "inductor": (),
     "recipes": (),
-    "cli": ("torch", "inductor"),
+    "layers": ("inductor",),
+    "cli": ("torch", "inductor", "layers"),
     "__main__": (),
 }
 

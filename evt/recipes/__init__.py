@@ -14,7 +14,13 @@ from evt.recipes.experts import router
 from evt.recipes.gated import moe_swiglu, moe_swiglu_backward, swiglu, swiglu_backward
 from evt.recipes.loss import cross_entropy
 from evt.recipes.norm import layer_norm_linear, residual_moments, residual_rms, rms_backward
-from evt.recipes.quantized import block_fp8, scaled_mm, scaled_mm_fp8, scaled_mm_zero_point
+from evt.recipes.quantized import (
+    block_fp8,
+    scaled_mm,
+    scaled_mm_fp8,
+    scaled_mm_zero_point,
+    swiglu_block_fp8,
+)
 from evt.recipes.serving import qkv_to_cache, sample
 
 __all__ = [
@@ -44,4 +50,5 @@ __all__ = [
     "scaled_mm_zero_point",
     "swiglu",
     "swiglu_backward",
+    "swiglu_block_fp8",
 ]

@@ -9,17 +9,21 @@ from typing import Any
 import evt
 
 
+def gate_and_up(pre: Any, halves: bool) -> Any:
+    return pre.chunk(2, -1) if halves else (pre[..., 0::2], pre[..., 1::2])
+
+
 def gated(pre: Any, clamped: bool, halves: bool = False) -> Any:
-    gate, up = pre.chunk(2, -1) if halves else (pre[..., 0::2], pre[..., 1::2])
+    gate, up = gate_and_up(pre, halves)
     if not clamped:
         return evt.silu(gate) * up
     gate = evt.minimum(gate, 7.0)
     return gate * evt.sigmoid(1.702 * gate) * (evt.clamp(up, -7.0, 7.0) + 1)
 
 
-def gated_backward(d_hidden: Any, pre: Any) -> Any:
+def gated_backward(d_hidden: Any, pre: Any, halves: bool = False) -> Any:
     """The gradients of the gate and of its operand, and the forward pass's result."""
-    gate, up = pre[..., 0::2], pre[..., 1::2]
+    gate, up = gate_and_up(pre, halves)
     sigma = evt.sigmoid(gate)
     silu = gate * sigma
     return d_hidden * up * (sigma + silu * (1 - sigma)), d_hidden * silu, silu * up

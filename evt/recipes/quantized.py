@@ -5,6 +5,7 @@ from typing import Any
 
 import evt
 from evt.recipes.dense import times
+from evt.recipes.gated import gated
 
 E4M3_MAX = 448.0
 
@@ -90,7 +91,17 @@ def scaled_mm_fp8(
 @evt.epilogue
 def block_fp8(acc: Any, bias: Any = None) -> Any:
     """An FP8 result, and one f32 scale for each 128 columns of a row, as DeepGEMM reads them."""
-    blocks = (acc if bias is None else acc + bias).unflatten(-1, (-1, 128))
+    return in_blocks(acc if bias is None else acc + bias)
+
+
+@evt.epilogue
+def swiglu_block_fp8(acc: Any, halves: evt.Constexpr[bool] = True) -> Any:
+    """SwiGLU as `block_fp8` stores it, which `evt.scaled` gives to the down projection."""
+    return in_blocks(gated(acc, clamped=False, halves=halves))
+
+
+def in_blocks(x: Any) -> Any:
+    blocks = x.unflatten(-1, (-1, 128))
     peak = evt.maximum(blocks.abs().amax(-1, keepdim=True), 1e-4)
     scale = peak * (1 / E4M3_MAX)
     return (blocks * (1 / scale)).to(evt.e4m3).flatten(-2), scale.squeeze(-1)

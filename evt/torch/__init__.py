@@ -8,7 +8,8 @@ import evt.torch.op  # noqa: F401
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """The back end stands on all of evt, and so loads on first use."""
-    if name != "explain":
+    """These stand on all of evt, and so load on first use."""
+    modules = {"explain": "evt.inductor.explain", "moe": "evt.layers.experts"}
+    if name not in modules:
         raise AttributeError(f"module 'evt.torch' has no attribute {name!r}")
-    return _importlib.import_module("evt.inductor.explain").explain
+    return getattr(_importlib.import_module(modules[name]), name)

@@ -118,6 +118,7 @@ CASES = [
     _scaled("scaled_b_alone", extras={"b_scales": _SCALES["b_scales"]}),
     _scaled("scaled_batch", a="e4m3[l,m,k]", extras=_SCALES | {"a_scales": "f32[l,m,kb]"}),
     _scaled("scaled_halves", gate),
+    _scaled("scaled_in_slices", config={"tile": (128, 256, 128), **_COOPERATIVE}),
     _scaled(
         "scaled_two_weights",
         gate,

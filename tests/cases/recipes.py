@@ -235,8 +235,8 @@ def _scaled_mm_fp8(t):
     return t.scale_d * y, y.abs().max(), t.scale_aux * pre, pre.abs().max()
 
 
-def _block_fp8(t):
-    blocks = (t.acc + t.bias).float().unflatten(-1, (-1, 128))
+def _in_blocks(x):
+    blocks = x.float().unflatten(-1, (-1, 128))
     scale = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-4) / 448
     return (blocks / scale).flatten(-2), scale[..., 0]
 
@@ -378,9 +378,16 @@ CASES = [
     ),
     _recipe(
         recipes.block_fp8,
-        _block_fp8,
+        lambda t: _in_blocks(t.acc + t.bias),
         _BIAS,
         out=(None, evt.spec("f32[blocks,m]", align=1).T),
+        hair=HAIR,
+    ),
+    _recipe(
+        recipes.swiglu_block_fp8,
+        lambda t: _in_blocks(F.silu(t.acc.chunk(2, -1)[0]) * t.acc.chunk(2, -1)[1]),
+        {},
+        tolerance=FAST,
         hair=HAIR,
     ),
     _recipe(

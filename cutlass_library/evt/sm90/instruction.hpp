@@ -45,6 +45,7 @@ CUTLASS_DEVICE void pin(T (&sums)[kCount]) {
 #define EVT_WGMMA(Name, Sum_, width, types, flags)                                               \
   struct Name {                                                                                  \
     using Sum = Sum_;                                                                            \
+    static constexpr int kSums = width / 2;                                                      \
     CUTLASS_DEVICE static void issue(Sum (&x)[width / 2], uint64_t left, uint64_t right,         \
                                      int adds) {                                                 \
       asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0;"                                       \

@@ -87,7 +87,8 @@ class Factors {
 
 // Hopper's FP8 instructions accumulate with fewer bits than a float has, so after each stage the
 // sums move into real floats. CUTLASS's loop holds a second copy of all accumulators for that,
-// which limits a tile to 128×128. This one takes one band at a time, and so fits 256×128.
+// which limits a tile to 128×128. This one takes one band at a time, and so fits 256×128. If the
+// instruction is narrower than a band it takes that in slices, and so fits 128×256 too.
 // With scales, the sums move after each block of 128 steps, and are scaled on their way.
 template <class Instruction>
 struct MultiplyAndPromote {
@@ -104,20 +105,22 @@ struct MultiplyAndPromote {
     constexpr int kEach = Operands::kHasScales && Operands::kInstructions > 4
                               ? 4
                               : Operands::kInstructions;
-    constexpr int kBatches = Operands::kInstructions / kEach * kBands;
-    float scratch[kCount];
+    constexpr int kSums = Instruction::kSums, kSlices = kCount / kSums;
+    constexpr int kBatches = Operands::kInstructions / kEach * kBands * kSlices;
+    float scratch[kSums];
     CUTLASS_PRAGMA_NO_UNROLL
     for (int step = 0; step < steps; ++step, at.advance()) {
       pipeline.await(at);
       CUTLASS_PRAGMA_UNROLL
       for (int batch = 0; batch < kBatches; ++batch) {
-        int const block = batch / kBands, band = batch % kBands;
+        int const block = batch / kSlices / kBands, band = batch / kSlices % kBands;
+        int const first = batch % kSlices * kSums;
         pin(scratch);
         open_batch();
         CUTLASS_PRAGMA_UNROLL
         for (int i = block * kEach; i < (block + 1) * kEach; ++i) {
-          Instruction::issue(scratch, operands.left(at.stage, band, i), operands.right(at.stage, i),
-                             i % kEach > 0);
+          Instruction::issue(scratch, operands.left(at.stage, band, i),
+                             operands.right(at.stage, i, 2 * first), i % kEach > 0);
         }
         commit_batch();
         Factors<2 * kCount, typename Operands::Left::Scales, typename Operands::Right::Scales> const
@@ -128,7 +131,9 @@ struct MultiplyAndPromote {
         pin(scratch);
         if (!Operands::kHasScales && batch == kBatches - 1) pipeline.release(at);
         CUTLASS_PRAGMA_UNROLL
-        for (int i = 0; i < kCount; ++i) sums[band][i] = fmaf(factors[i], scratch[i], sums[band][i]);
+        for (int i = first; i < first + kSums; ++i) {
+          sums[band][i] = fmaf(factors[i], scratch[i - first], sums[band][i]);
+        }
       }
       if constexpr (Operands::kHasScales) {
         __syncwarp();  // One lane speaks for the reads of all.

@@ -26,8 +26,8 @@ class Operands {
   CUTLASS_DEVICE uint64_t left(unsigned stage, int band, int i) const {
     return Left::descriptor(left_, stage, band * 64, i);
   }
-  CUTLASS_DEVICE uint64_t right(unsigned stage, int i) const {
-    return Right::descriptor(right_, stage, 0, i);
+  CUTLASS_DEVICE uint64_t right(unsigned stage, int i, int first = 0) const {
+    return Right::descriptor(right_, stage, first, i);
   }
 
   // The first of a band's 64 rows of the left operand.

@@ -71,6 +71,8 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
     block = math.gcd(*(rows for rows in blocks if rows % BAND == 0))
     table = _FOR_DECODING if product.decodes else _FOR_PROMOTION if is_promoted else _FOR_ALL
     lowest = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
+    if is_promoted and least == 256:
+        lowest.insert(0, _Row("cooperative", _TWO, "128×256"))
     for row in (*table, *lowest * (not product.decodes)):
         for tile in row.tiles.split():
             rows, columns = map(int, tile.rstrip("*").split("×"))

@@ -126,7 +126,7 @@ class Kernels(NamedTuple):
             clusters=_RESIDENT_CLUSTERS.get(blocks, 120 // blocks),
             is_pingpong=plan.schedule == "pingpong",
             splits=plan.stream_k,
-            promoted_bands=tile.promotes * tile.bands,
+            promoted_bands=tile.promotes * tile.bands * tile.width // tile.main_loop.width,
             operand_size=size,
             weight_size=weight,
             shared_bytes=rows

@@ -26,10 +26,16 @@ class MainLoop(NamedTuple):
         return int(values * self.depth) + self._scale_bytes("a") + self._scale_bytes("b")
 
     @property
+    def width(self) -> int:
+        """The instruction's. The widest band leaves room to promote only half of it at once."""
+        whole = self.rows if self.is_swapped else self.columns
+        return whole // 2 if self.promotes and whole == 256 else whole
+
+    @property
     def instruction(self) -> str:
         """The macro that declares it."""
         a, b, order = self.product.a.dtype, self.product.b.dtype, -1 if self.is_swapped else 1
-        decodes, width = self.product.decodes, self.rows if self.is_swapped else self.columns
+        decodes, width = self.product.decodes, self.width
         types = (_WGMMA_TYPES.get(x, x.name) for x in (a, a if decodes else b)[::order])
         opcode = f"k{32 // a.size}.{'s32' if a is i8 else 'f32'}.{'.'.join(types)}"
         signs = [] if a is i8 else [1, 1]

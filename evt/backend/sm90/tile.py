@@ -52,7 +52,7 @@ class Tile(NamedTuple):
     def accumulators(self) -> int:
         """How many registers of each thread they take. Promotion and decoding add theirs."""
         decoded = _DECODED_REGISTERS * self.bands * self.graph.product.decodes
-        return (self.bands + self.promotes) * self.width // 2 + decoded
+        return (self.bands * self.width + self.promotes * self.main_loop.width) // 2 + decoded
 
     @property
     def subtile_rows(self) -> int:

@@ -1,0 +1,1 @@
+"""Whole layers for PyTorch, made of several epilogues."""

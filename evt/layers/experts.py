@@ -1,0 +1,188 @@
+"""A whole SwiGLU expert layer for PyTorch, forward and backward.
+
+A *slot* is one of a token's choices, numbered `token * top + choice`. The products run over the
+slots in the order of their experts, and each writes its own row of a buffer. So no two blocks add
+to one element, and the bits are the same on every run.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+
+import evt
+from evt.frontend.arguments.operands import PackedWeights, Scaled, leading_tensor
+from evt.ir.errors import ArgumentError, ShapeError
+from evt.recipes.gated import gated_backward, swiglu
+from evt.recipes.quantized import swiglu_block_fp8
+from evt.torch.groups import products_by_group
+from evt.torch.modes import autocast
+
+
+def moe(x: Any, w13: Any, w2: Any, topk_ids: Any, topk_weights: Any) -> Any:
+    """The weighted sum of each token's experts. An id below 0, or past the last, is skipped.
+
+    `x` is (..., hidden), `w13` (experts, 2 * inner, hidden) with the gate's rows first, `w2`
+    (experts, hidden, inner), and the other two are (..., top). Weights may be `evt.scaled` of such
+    tensors, or `evt.packed`. If `x` is `evt.scaled` too, both products are in FP8.
+    """
+    x, w13, w2 = autocast(x), autocast(w13), autocast(w2)
+    _check(x, w13, w2, topk_ids, topk_weights)
+    shape, weights = leading_tensor(x).shape, topk_weights.flatten()
+    ids = topk_ids.reshape(-1, topk_ids.shape[-1])
+    if isinstance(x, Scaled):
+        x = Scaled(_as_rows(x.values), _as_rows(x.scales), x.block)
+    else:
+        x = _as_rows(x)
+    if not _needs_gradient(x, w13, w2, weights):
+        return _forward(x, _as_b(w13), _as_b(w2), _route(ids, w13), weights)[0].view(shape)
+    if not all(isinstance(each, torch.Tensor) and each.itemsize == 2 for each in (x, w13, w2)):
+        raise ArgumentError(
+            "a tensor requires grad, but quantised experts have no gradient; call evt.torch.moe "
+            "under `torch.no_grad()`"
+        )
+    return _Layer.apply(x, w13, w2, ids, weights).view(shape)
+
+
+class _Routing(NamedTuple):
+    ids: Any  # (tokens, top), with a number past the last expert for a slot that is skipped.
+    slots: Any  # In the order of their experts. The skipped ones come last.
+    tokens: Any  # Of those slots.
+    ends: Any  # Of each expert's slots among them.
+
+
+def _route(ids: Any, w13: Any) -> _Routing:
+    experts = _tensors(w13)[0].shape[0]
+    ids = ids.masked_fill(ids < 0, experts)
+    in_order, slots = ids.flatten().sort(stable=True)
+    numbers = torch.arange(experts, dtype=ids.dtype, device=ids.device)
+    ends = torch.searchsorted(in_order, numbers, right=True, out_int32=True)
+    return _Routing(ids, slots, slots // ids.shape[1], ends)
+
+
+@evt.epilogue
+def to_slots(acc: Any, slots: Any, weights: Any = None) -> Any:
+    weighted = acc if weights is None else acc * weights[slots][:, None]
+    return evt.scatter(weighted, slots, acc.shape[0])
+
+
+@evt.epilogue
+def sum_of_slots(acc: Any, by_slot: Any, ids: Any, experts: Any) -> Any:
+    """For a product with k = 0. The row of a skipped slot was never written."""
+    for choice in range(int(ids.shape[1])):
+        acc = acc + evt.where(ids[:, choice, None] < experts, by_slot[:, choice], 0)
+    return acc
+
+
+@evt.epilogue
+def expert_backward(acc: Any, pre: Any, slots: Any, weights: Any) -> Any:
+    """The gradients of `pre` and of the slots' weights, and what `w2` was multiplied with."""
+    weight = weights[slots][:, None]
+    d_gate, d_up, hidden = gated_backward(acc * weight, pre, halves=True)
+    d_weights = evt.scatter((acc * hidden).sum(-1), slots, acc.shape[0])
+    return torch.cat([d_gate, d_up], -1), hidden * weight, d_weights
+
+
+def _forward(
+    x: Any, up: Any, down: Any, routing: _Routing, weights: Any, keep_pre: bool = False
+) -> tuple[Any, Any]:
+    a, b, pre = evt.gathered(x, routing.tokens), evt.grouped(up, routing.ends), None
+    if isinstance(x, Scaled):
+        values, scales = swiglu_block_fp8(a, b)
+        hidden = evt.scaled(values, scales, (1, 128))
+    elif keep_pre:
+        hidden, pre = swiglu(a, b, keep_pre=True, halves=True)
+    else:
+        hidden = swiglu(a, b, halves=True)
+    return _by_token(hidden, down, routing, weights), pre
+
+
+def _by_token(a: Any, b: Any, routing: _Routing, weights: Any) -> Any:
+    """Each row of `a` times its expert's `b`, summed over the slots of each token."""
+    like, (tokens, top), width = leading_tensor(a), routing.ids.shape, _tensors(b)[0].shape[-1]
+    dtype = torch.bfloat16 if isinstance(a, Scaled) else like.dtype
+    by_slot = like.new_empty((tokens * top, width), dtype=dtype)
+    to_slots(a, evt.grouped(b, routing.ends), routing.slots, weights, out=by_slot)
+    nothing = by_slot.new_empty((tokens, 0)), by_slot.new_empty((width, 0)).T
+    return sum_of_slots(
+        *nothing, by_slot.view(tokens, top, width), routing.ids, routing.ends.shape[0]
+    )
+
+
+class _Layer(torch.autograd.Function):  # type: ignore[misc]
+    """It keeps x and the activation's input. No product is repeated."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Any, w13: Any, w2: Any, ids: Any, weights: Any) -> Any:
+        routing = _route(ids, w13)
+        y, pre = _forward(x, w13.mT, w2.mT, routing, weights, keep_pre=True)
+        ctx.save_for_backward(x, w13, w2, weights, pre, *routing)
+        return y
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, d_y: Any) -> tuple[Any, ...]:
+        x, w13, w2, weights, pre, *rest = ctx.saved_tensors
+        routing, d_y = _Routing(*rest), d_y.contiguous()
+        _, slots, tokens, ends = routing
+        needs_x, needs_w13, needs_w2, *_ = ctx.needs_input_grad
+        a, b = evt.gathered(d_y, tokens), evt.grouped(w2, ends)
+        d_pre, hidden, d_weights = expert_backward(a, b, pre, slots, weights)
+        d_w2 = products_by_group(d_y[tokens], hidden, ends) if needs_w2 else None
+        del hidden
+        d_w13 = products_by_group(d_pre, x[tokens], ends) if needs_w13 else None
+        d_x = _by_token(d_pre, w13, routing, None) if needs_x else None
+        return d_x, d_w13, d_w2, None, d_weights.to(weights.dtype)
+
+
+def _as_rows(tensor: Any) -> Any:
+    return tensor.reshape(-1, tensor.shape[-1])
+
+
+def _as_b(weights: Any) -> Any:
+    """From a checkpoint's (experts, n, k). Packed weights are (experts, k, n) already."""
+    if isinstance(weights, Scaled):
+        return evt.scaled(weights.values.mT, weights.scales.mT, weights.block.value[::-1])
+    return weights if isinstance(weights, PackedWeights) else weights.mT
+
+
+def _tensors(operand: Any) -> list[Any]:
+    return list(operand[:2]) if isinstance(operand, Scaled | PackedWeights) else [operand]
+
+
+def _needs_gradient(*operands: Any) -> bool:
+    tensors = [tensor for operand in operands for tensor in _tensors(operand)]
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def _check(x: Any, w13: Any, w2: Any, ids: Any, weights: Any) -> None:
+    given = {"x": x, "w13": w13, "w2": w2, "topk_ids": ids, "topk_weights": weights}
+    for name, operand in given.items():
+        tensors = [operand] if name.startswith("topk") else _tensors(operand)
+        rank = 3 if name.startswith("w") else max(getattr(leading_tensor(x), "ndim", 0), 1)
+        if not all(isinstance(each, torch.Tensor) for each in tensors):
+            raise ArgumentError(f"`{name}` must be PyTorch's, not {type(tensors[0]).__name__}")
+        if any(each.ndim != rank for each in tensors):
+            raise ShapeError(f"`{name}` has shape {list(tensors[0].shape)}, but needs {rank} axes")
+    if ids.dtype not in (torch.int32, torch.int64) or not weights.is_floating_point():
+        raise ArgumentError(
+            f"`topk_ids` must be int32 or int64 and `topk_weights` floats, not {ids.dtype} and "
+            f"{weights.dtype}; the ids come first"
+        )
+    *tokens, hidden = leading_tensor(x).shape
+    if ids.shape != weights.shape or list(ids.shape[:-1]) != tokens or not ids.shape[-1]:
+        raise ShapeError(
+            f"`topk_ids` is {list(ids.shape)} and `topk_weights` {list(weights.shape)}, but both "
+            f"must be {tokens} and then the experts of each token"
+        )
+    up, down = _shape_as_shipped(w13), _shape_as_shipped(w2)
+    if up != [down[0], 2 * down[2], hidden] or down[1] != hidden:
+        raise ShapeError(
+            f"`w13` is {up} and `w2` {down}, but they must be [experts, 2 * inner, {hidden}] and "
+            f"[experts, {hidden}, inner]"
+        )
+
+
+def _shape_as_shipped(weights: Any) -> list[int]:
+    experts, rows, columns = _tensors(weights)[0].shape
+    is_packed = isinstance(weights, PackedWeights)
+    return [experts, columns, 2 * rows] if is_packed else [experts, rows, columns]

@@ -1,0 +1,77 @@
+"""`evt.torch.moe` against a plain loop, with the host standing in for the card."""
+
+import pytest
+
+import evt
+
+torch = pytest.importorskip("torch")
+
+from tests.layers import experts  # noqa: E402
+from tests.layers.experts import assert_near, layer, plain_loop  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "routing"), [(0, "even"), (1, "even"), *((19, x) for x in experts.ROUTINGS)]
+)
+def test_results_and_gradients(tokens, routing):
+    experts.check_with_gradients(evt.torch.moe, layer(tokens, routing))
+
+
+@pytest.mark.parametrize("kind", ["fp8 products", "fp8 weights", "int4"])
+def test_quantised_weights(kind):
+    experts.check_quantised(kind, layer(19, "skipped"))
+
+
+def test_rows_that_nothing_wrote_are_never_read(monkeypatch):
+    def poisoned(self, shape, dtype=None):
+        return self.new_full(shape, torch.nan, dtype=dtype)
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+    experts.check_with_gradients(evt.torch.moe, layer(19, "skipped"))
+
+
+def test_leading_axes_and_autocast():
+    x, w13, w2, ids, weights = layer(6, dtype=torch.float32)
+    with torch.autocast("cpu"):
+        found = evt.torch.moe(x.view(2, 3, -1), w13, w2, ids.view(2, 3, -1), weights.view(2, 3, -1))
+    rounded = (each.bfloat16() for each in (x, w13, w2))
+    assert_near(found, plain_loop(*rounded, ids, weights).view(2, 3, -1))
+
+
+def test_it_compiles_whole_and_so_never_reads_the_device():
+    compiled = torch.compile(evt.torch.moe, fullgraph=True, backend="aot_eager")
+    for tokens in (7, 12):
+        experts.check_with_gradients(compiled, layer(tokens, "skipped"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x, w13, w2, ids, p: (x, w13, w2, p, ids), "the ids come first"),
+        (lambda x, w13, w2, ids, p: (x, w13, w2.mT, ids, p), r"\[experts, 256, inner\]"),
+        (lambda x, w13, w2, ids, p: (x, w13[0], w2, ids, p), "`w13` .* needs 3 axes"),
+        (lambda x, w13, w2, ids, p: (x, w13, w2, ids[1:], p[1:]), r"both must be \[4\]"),
+        (lambda x, w13, w2, ids, p: (x, w13, w2, ids.tolist(), p), "`topk_ids` must be PyTorch's"),
+        (
+            lambda x, w13, w2, ids, p: (x, experts.int4(w13)[0], w2, ids, p.requires_grad_()),
+            "quantised experts have no gradient",
+        ),
+    ],
+)
+def test_refusals_name_their_cause(change, message):
+    with pytest.raises(evt.Error, match=message):
+        evt.torch.moe(*change(*layer(4)))
+
+
+def test_the_benchmark_compares_one_function():
+    from benchmarks import experts as benchmark
+
+    torch.manual_seed(0)
+    given = benchmark.make_layer(benchmark.Model(8, 2, 64, 32), 24, skew=1.0, device="cpu")
+    runs = benchmark.with_evt, benchmark.with_grouped_mm
+    assert_near(*(run(given) for run in runs), bound=2**-6)
+    steps = (torch.manual_seed(0) and benchmark.training_step(run, given)() for run in runs)
+    for actual, expected in zip(*steps, strict=True):
+        assert_near(actual, expected, bound=2**-5)
