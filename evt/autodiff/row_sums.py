@@ -1,20 +1,22 @@
-"""Recognises a loss that is a sum over the product's rows, so that it can go by chunks of them.
+"""Recognises a function that gives only values for each row, and sums of those over all rows.
 
-Such a loss's gradients are known in the forward pass but for one factor, its cotangent. So each
-chunk of the product is computed, used for all of them, and dropped.
+Each chunk of the product's rows can then be computed, used for all gradients, and dropped. Those of
+a single sum are known in the forward pass, but for one factor: its cotangent.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from evt.autodiff.transpose import varying_nodes
 from evt.ir import OPS, Graph, Node, nodes
-from evt.ir.dims import Dim, Guard, Shape
+from evt.ir.dims import Dim, Guard, Shape, volume
 from evt.ir.dtypes import f32
 from evt.ir.graph import rewrite, walk
 from evt.ir.index import Index
 from evt.ir.reducers import SUM
+from evt.ir.resize import substituted
 from evt.ir.spec import Parameter, Spec
 from evt.ir.views import View
 
@@ -26,9 +28,9 @@ class RowSum(NamedTuple):
     # not use the product, and may have no results.
     factors: Graph
     # Takes those as further arguments. Over all chunks its scalars add up to the whole's, and its
-    # other results join.
+    # other results join. Both graphs may take an argument with its leading axes flattened.
     chunk: Graph
-    loss: int  # The one scalar result that has a gradient.
+    loss: int | None  # The scalar result that has a gradient, if there is just one.
 
 
 def row_axis(shape: Shape) -> int | None:
@@ -38,6 +40,7 @@ def row_axis(shape: Shape) -> int | None:
 
 def as_row_sum(graph: Graph, wanted: Collection[int | None]) -> RowSum | None:
     """Of a graph in the element form."""
+    graph = reduce(_with_rows_on_one_axis, range(len(graph.arguments)), graph)
     if not _takes_any_rows(graph):
         return None
     varying = varying_nodes(graph, wanted)
@@ -59,10 +62,46 @@ def as_row_sum(graph: Graph, wanted: Collection[int | None]) -> RowSum | None:
         if not (is_by_row or is_total):
             return None
     losses = [x.result for node, x in stores if node in varying and node not in local]
-    if len(losses) != 1:
-        return None
     used = walk(graph.roots, enter=late.__contains__)
-    return _split(graph, [x for x in used if x not in local and x not in late], losses[0])
+    factors = [x for x in used if x not in local and x not in late]
+    return _split(graph, factors, losses[0] if len(losses) == 1 else None)
+
+
+def _with_rows_on_one_axis(graph: Graph, position: int) -> Graph:
+    """Of the axes of `labels` in `labels.flatten()`, only the product is known to be the rows."""
+    old, rows = graph.arguments[position].spec, graph.product.l * graph.product.m
+    equal = [{x.left, x.right} for x in graph.guards if x.relation == "=="]
+    cuts = (x for x in range(2, len(old.shape) + 1) if {volume(old.shape[:x]), rows} in equal)
+    if not (cut := next(cuts, 0)) or not all(size.symbol for size in old.shape[:cut]):
+        return graph
+    own, rest = volume(old.shape[:cut]).symbols, old.shape[cut:]
+    if len(own - rows.symbols) < cut or old.flexible or old.default is not None:
+        return graph
+    flatten = View.reshape(old.shape, (volume(old.shape[:cut]), *rest))
+    # Where nothing but that product matters, this leaves none of its factors.
+    sizes = {str(old.shape[0].symbol): rows / volume(old.shape[1:cut])}
+    symbols: set[str] = set()
+
+    def rule(node: Node) -> Node:
+        match action := node.action:
+            case nodes.Load(view=view) | nodes.Store(view=view):
+                is_own = isinstance(action, nodes.Load) and action.argument == position
+                view = (view.then(flatten) if is_own else view).substitute({}, sizes)
+                symbols.update(view.symbols)
+                return node.derive(replace(action, view=view), *node.operands)
+            case nodes.SizeOf(size):
+                symbols.update(size.substitute(sizes).symbols)
+                return node.derive(nodes.SizeOf(size.substitute(sizes)))
+        return node
+
+    arguments = list(graph.arguments)
+    arguments[position] = replace(arguments[position], spec=Spec.dense(old.dtype, (rows, *rest)))
+    flat = substituted(replace(graph.rewrite(rule), arguments=tuple(arguments)), sizes)
+    symbols.update(*(size.symbols for x in (*flat.inputs, *flat.results) for size in x.spec.shape))
+    # The whole call has met the other guards.
+    guards = tuple(guard for guard in flat.guards if own.isdisjoint(guard.symbols))
+    is_sound = own.isdisjoint(symbols) and flat.product == graph.product
+    return replace(flat, guards=guards, bindings=graph.bindings) if is_sound else graph
 
 
 def _takes_any_rows(graph: Graph) -> bool:
@@ -122,7 +161,7 @@ def _adds_up(node: Node, local: set[Node], sums: set[Node], late: set[Node]) -> 
     return False
 
 
-def _split(graph: Graph, factors: list[Node], loss: int) -> RowSum:
+def _split(graph: Graph, factors: list[Node], loss: int | None) -> RowSum:
     single = graph.product.plain_view("")
     parameters = tuple(Parameter(f"factor{j}", Spec.dense(f32, ())) for j in range(len(factors)))
     stores = (x.derive(nodes.Store(j, single, 1, ""), x) for j, x in enumerate(factors))

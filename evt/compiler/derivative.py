@@ -36,7 +36,7 @@ class Chunks(NamedTuple):
 
     factors: Traced | None  # It does not use the product, so k = 0 will do.
     derivative: "Derivative"
-    loss: int
+    loss: int | None  # The result whose gradients can be had in the forward pass.
 
 
 class Keeping(Enum):
@@ -90,19 +90,18 @@ class Derivative:
 
     @cached_property
     def chunks(self) -> Chunks | None:
-        """How to have a loss's gradients in the forward pass, if that can be done."""
         graph, wanted = self.graph, self._wanted
-        types = (graph.product.a if x is None else graph.arguments[x].spec for x in wanted)
-        # In f16, gradients vanish unless the loss's scale comes first.
-        if None not in wanted or any(spec.dtype is f16 for spec in types):
+        if None not in wanted or not _is_depth_free(graph):
             return None
-        if not _is_depth_free(graph) or (row_sum := as_row_sum(graph, wanted)) is None:
+        if (row_sum := as_row_sum(graph, wanted)) is None:
             return None
         factors = self._traced("factors", row_sum.factors) if row_sum.factors.results else None
-        chunk = self._traced("chunk", row_sum.chunk)
-        return Chunks(
-            factors, Derivative(chunk, self._target, wanted, Keeping.ALWAYS), row_sum.loss
+        chunk = Derivative(
+            self._traced("chunk", row_sum.chunk), self._target, wanted, Keeping.ALWAYS
         )
+        types = (graph.product.a if x is None else graph.arguments[x].spec for x in wanted)
+        # In f16, gradients vanish unless the loss's scale comes first.
+        return Chunks(factors, chunk, None if any(x.dtype is f16 for x in types) else row_sum.loss)
 
     def gradients(self, given: frozenset[int]) -> Gradients:
         """For the results that have a cotangent."""

@@ -1,6 +1,6 @@
 """A call that `torch.autograd` records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,8 +12,7 @@ from evt.call.trace import Trace
 from evt.compiler.derivative import Keeping, is_keeping_faster
 from evt.ir.dtypes import bf16
 from evt.ir.errors import ArgumentError, TraceError
-from evt.torch import modes, op
-from evt.torch.chunks import call_with_gradients, scaled
+from evt.torch import chunks, modes, op
 from evt.torch.training import Like, Record, Size, Training, training_of
 
 
@@ -21,7 +20,8 @@ class _Plan(NamedTuple):
     executable: Executable
     training: Training
     size: Size
-    loss: int | None  # The result whose gradients the forward pass computes.
+    is_chunked: bool = False
+    loss: int | None = None  # The result whose gradients the forward pass computes.
 
 
 def is_recorded(values: Sequence[Any]) -> bool:
@@ -48,12 +48,15 @@ def _choose(executable: Executable, device: int | None, needs: list[bool], size:
     product = executable.graph.product
     # An exported program has no backward pass to prepare for.
     if executable.traced.options.recompute or torch.compiler.is_exporting():
-        return _Plan(executable, training, size, None)
-    if chunks := training.derivative.chunks:
-        return _Plan(executable, training, size, chunks.loss)
+        return _Plan(executable, training, size)
+    if (own := training.derivative.chunks) and own.loss is not None:
+        return _Plan(executable, training, size, True, own.loss)
+    if own and training.derivative.complete.multiplies:
+        is_chunked = chunks.has_several(size(product.l * product.m), size(product.n))
+        return _Plan(executable, training, size, is_chunked)
     if is_keeping_faster(product, size(product.k)):
         training = training_of(executable, device, needs, Keeping.BESIDE_A_TILE)
-    return _Plan(executable, training, size, None)
+    return _Plan(executable, training, size)
 
 
 def _is_differentiated(x: Any) -> bool:
@@ -106,8 +109,9 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         derivative, first = plan.training.derivative, plan.training.first_argument
         needs, saved, ctx.ahead = ctx.needs_input_grad[1:], list[Any](), None
         if plan.loss is not None:
-            results, ctx.ahead = call_with_gradients(plan.executable, operands, needs)
-        elif derivative.saved:
+            one = {plan.loss: operands[0].new_ones((), dtype=torch.float32)}
+            results, ctx.ahead = chunks.call_with_gradients(plan.executable, operands, needs, one)
+        elif derivative.saved and not plan.is_chunked:
             results, saved = plan.training.forward(operands, plan.size)
         else:
             results = op.launch(plan.executable, operands)
@@ -119,9 +123,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         is_read += (j in backward.arguments for j in range(len(operands) - first))
         tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
         pairs = zip(tensors, is_read, strict=True)
-        ctx.save_for_backward(
-            *(x if y or plan.loss is not None else None for x, y in pairs), *saved
-        )
+        ctx.save_for_backward(*(x if y or plan.is_chunked else None for x, y in pairs), *saved)
         ctx.likes = [Like.of(x) if isinstance(x, torch.Tensor) else x for x in operands]
         ctx.plan = plan
         ctx.set_materialize_grads(False)
@@ -131,7 +133,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        executable, training, size, loss = ctx.plan
+        executable, training, size, is_chunked, loss = ctx.plan
         if torch.is_grad_enabled():
             raise ArgumentError(
                 f"`{executable.traced.name}` has no second derivative, so its backward pass "
@@ -140,14 +142,23 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         needs = ctx.needs_input_grad[1:]
         given = {j: cotangents[j] for j in training.derivative.results if cotangents[j] is not None}
         likes = [like if need else None for like, need in zip(ctx.likes, needs, strict=True)]
+
+        def restored(gradients: Iterator[Any]) -> tuple[Any, ...]:
+            return None, *(like and chunks.turned(next(gradients), like) for like in likes)
+
         ahead, ctx.ahead = ctx.ahead, None  # They are scaled in place, and so serve once.
         if ahead and given.keys() == {loss}:
-            return None, *(like and scaled(ahead.pop(0), given[loss], like) for like in likes)
+            return restored(_scaled(x, given[loss]) for x in ahead)
         del ahead
 
         tensors = ctx.saved_tensors
         operands = [like if x is None else x for like, x in zip(ctx.likes, tensors, strict=False)]
-        saved = tensors[len(operands) :]
-        if loss is not None and training.derivative.saved:
-            _, saved = training.forward(operands, size)
-        return None, *training.backward(Record(operands, likes, saved, size), given)
+        if is_chunked:
+            return restored(iter(chunks.call_with_gradients(executable, operands, needs, given)[1]))
+        record = Record(operands, likes, tensors[len(operands) :], size)
+        return None, *training.backward(record, given)
+
+
+def _scaled(gradient: Any, factor: Any) -> Any:
+    """A copy of b's may be larger than all else. Inductor does without one by itself."""
+    return gradient * factor if modes.is_traced() else gradient.mul_(factor)

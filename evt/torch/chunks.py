@@ -1,11 +1,11 @@
 """Computes a loss together with its gradients, a chunk of the product's rows at a time.
 
-That takes three products, and the memory of one chunk. Under PyTorch's tracers it is the op
+That is three products, and the memory of one chunk. Under PyTorch's tracers it is the op
 `evt::call_with_gradients`, since they would unroll the loop, and copy what it updates in place.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from evt.call.executable import Executable
 from evt.compiler.derivative import Keeping
 from evt.frontend.arguments.adapters import adapt
 from evt.frontend.arguments.tensors import Tensor
-from evt.ir.binding import solve_sizes
+from evt.ir.binding import extents, solve_sizes
 from evt.ir.spec import Parameter
 from evt.torch import modes, op
 from evt.torch.training import Like, Record, training_of, without_depth
@@ -27,43 +27,59 @@ MOST_CHUNKS, LEAST_ROWS, LEAST_ELEMENTS = 8, 512, 1 << 22
 _TILE_ROWS = 128
 
 
+def has_several(rows: Any, n: Any) -> bool:
+    return bool(rows > LEAST_ROWS and rows * n > LEAST_ELEMENTS)
+
+
 def call_with_gradients(
-    executable: Executable, values: Sequence[Any], needs: Sequence[bool]
+    executable: Executable, values: Sequence[Any], needs: Sequence[bool], given: Mapping[int, Any]
 ) -> tuple[list[Any], list[Any]]:
-    """The results, and the loss's gradient by each of the values that `needs` one.
+    """The results, and for the `given` cotangents the gradient of each value that `needs` one.
 
     The gradients are contiguous, with their axes in the order of the values' memory.
     """
+    rest = list(needs), list(given), list(given.values())
     if modes.is_traced():
-        inputs = saved.save(executable), *op.sort(values), list(needs)
-        both = torch.ops.evt.call_with_gradients(*inputs)
+        both = torch.ops.evt.call_with_gradients(saved.save(executable), *op.sort(values), *rest)
     else:
-        both = _compute(executable, values, needs)
+        both = _compute(executable, values, *rest)
     return both[: len(executable.results)], both[len(executable.results) :]
 
 
-def _compute(executable: Executable, values: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+def _compute(
+    executable: Executable,
+    values: Sequence[Any],
+    needs: Sequence[bool],
+    results: Sequence[int],
+    cotangents: Sequence[Any],
+) -> list[Any]:
     a = adapt(values[0], "a")
     assert isinstance(a, Tensor)
     whole = training_of(executable, a.device, needs, Keeping.NEVER)
     chunks = whole.derivative.chunks
     assert chunks
-    graph, training = whole.derivative.graph, whole.of_chunk
-    sizes = solve_sizes(graph, [tuple(getattr(x, "shape", ())) for x in values])
+    graph, training, unflattened = chunks.derivative.graph, whole.of_chunk, values
+    sizes = solve_sizes(whole.derivative.graph, [tuple(getattr(x, "shape", ())) for x in values])
+    inputs = graph.inputs[: len(values)]
+    values = [
+        x.reshape(extents(y.spec, sizes)) if getattr(x, "ndim", 0) > len(y.spec.shape) else x
+        for x, y in zip(values, inputs, strict=True)
+    ]
     first, factors = training.first_argument, []
     if chunks.factors:
         factors = whole.launch(chunks.factors, (*without_depth(values[:first]), *values[first:]))
-    cotangents = {chunks.loss: values[0].new_ones((), dtype=torch.float32)}
     m, totals = sizes["m"], [None] * len(values)
     pieces: list[list[Any]] = []  # For each chunk, its results and then its gradients.
 
     def take(rows: slice) -> list[Any]:
-        own = [_cut(x, y, m, rows) for x, y in zip(graph.inputs, values, strict=True)]
+        own = [_cut(x, y, m, rows) for x, y in zip(inputs, values, strict=True)]
         likes = [Like.of(x) if need else None for x, need in zip(own, needs, strict=True)]
         own_sizes = {**sizes, "m": own[0].shape[-2]}
         record = Record((*own, *factors), likes, (), lambda dim: dim.evaluate(own_sizes))
-        results, kept = training.forward(record.operands, record.size)
-        return [*results, *training.backward(record._replace(saved=kept), cotangents, totals)]
+        pairs = zip(results, cotangents, strict=True)
+        given = {j: _cut(graph.results[j], x, m, rows) for j, x in pairs}
+        outcomes, kept = training.forward(record.operands, record.size)
+        return [*outcomes, *training.backward(record._replace(saved=kept), given, totals)]
 
     count = len(graph.results)
     step = _rows_in_chunk(m, *(x.evaluate(sizes) for x in (graph.product.l, graph.product.n)))
@@ -72,22 +88,18 @@ def _compute(executable: Executable, values: Sequence[Any], needs: Sequence[bool
             pieces.append(take(slice(start, start + step)))
             totals = pieces[-1][count:]
 
-    parameters, parts = (*graph.results, *graph.inputs), range(1, first)
+    parameters, parts = (*graph.results, *inputs), range(1, first)
     whole_ones = [
         own[-1] if own[0] is None or j - count in parts else _joined(parameter, own, sizes)
         for j, (parameter, *own) in enumerate(zip(parameters, *pieces, strict=True))
     ]
-    pairs = zip(whole_ones[count:], values, strict=True)
-    gradients = (_ordered(x, Like.of(value)).contiguous() for x, value in pairs if x is not None)
+    pairs = ((x, y) for x, y in zip(whole_ones[count:], unflattened, strict=True) if x is not None)
+    gradients = (turned(x.reshape(y.shape), Like.of(y)).contiguous() for x, y in pairs)
     return [*whole_ones[:count], *gradients]
 
 
-def scaled(gradient: Any, factor: Any, like: Like) -> Any:
-    """One of `call_with_gradients`, in place: a copy of b's may be larger than all else."""
-    return _ordered(gradient * factor if modes.is_traced() else gradient.mul_(factor), like)
-
-
-def _ordered(tensor: Any, like: Like) -> Any:
+def turned(tensor: Any, like: Like) -> Any:
+    """Between the order of `like`'s axes and that of its memory."""
     return tensor.mT if like.is_transposed else tensor
 
 
@@ -118,14 +130,15 @@ def _joined(parameter: Parameter, pieces: Sequence[Any], sizes: dict[str, int]) 
 
 
 def _call(*arguments: Any) -> list[Any]:
-    return _compute(*op.unsort(*arguments[:-1]), arguments[-1])
+    return _compute(*op.unsort(*arguments[:-3]), *arguments[-3:])
 
 
 def _fake_call(*arguments: Any) -> list[Any]:
-    *inputs, needs = arguments
+    *inputs, needs, _, _ = arguments
     _, values = op.unsort(*inputs, is_fake=True)
-    wanted = (_ordered(x, Like.of(x)) for x, need in zip(values, needs, strict=True) if need)
+    wanted = (turned(x, Like.of(x)) for x, need in zip(values, needs, strict=True) if need)
     return [*op.fake_call(*inputs), *(x.new_empty(x.shape) for x in wanted)]
 
 
-op.define("call_with_gradients", f"({op.INPUTS}, bool[] needs) -> Tensor[]", _call, _fake_call)
+_SCHEMA = f"({op.INPUTS}, bool[] needs, int[] results, Tensor[] cotangents) -> Tensor[]"
+op.define("call_with_gradients", _SCHEMA, _call, _fake_call)

@@ -67,18 +67,21 @@ LOSSES = [
     (cross_entropy, lambda: (normal(N), labels_of(M)), True),
     (capped, lambda: (labels_of(M), normal(N).detach().abs()), True),
     (with_z_loss, lambda: (labels_of(M), normal(M, 1)), True),
+    (lambda acc, y: F.cross_entropy(acc, y.view(-1)), lambda: (labels_of(3, 100),), True),
+    (lambda acc, y: F.cross_entropy(acc, y.T.flatten()), lambda: (labels_of(3, 100),), False),
     (lambda acc, y: F.mse_loss(acc, y), lambda: (normal(M, N),), True),
     (lambda acc, w: (acc * w).sum(), lambda: (normal(N),), True),
     (lambda acc: acc.unflatten(-1, (-1, 2)).sum(-1).square().sum(), tuple, True),
     (lambda acc: (acc[:, :16] * acc[:, 16:]).sum(), tuple, True),
     (lambda acc, y: F.cross_entropy(acc[:, :29], y), lambda: (labels_of(M, n=29),), True),
+    (lambda acc: (acc.square().sum(), acc.sum()), tuple, True),
+    (lambda acc, y: F.cross_entropy(acc, y, reduction="none"), lambda: (labels_of(M),), True),
     (lambda acc, y: F.cross_entropy(acc[:-1], y[1:]), lambda: (labels_of(M),), False),
     (lambda acc, y: F.cross_entropy(acc, y).exp(), lambda: (labels_of(M),), False),
     (lambda acc, y: F.cross_entropy(acc, y) + 1, lambda: (labels_of(M),), False),
     (lambda acc, w: (acc.sum(-1) * w).sum() / w.sum(), lambda: (normal(M).abs(),), False),
     (lambda acc: acc.sum(0).square().sum(), tuple, False),
     (lambda acc: acc.square().sum(-1).amax(), tuple, False),
-    (lambda acc: (acc.square().sum(), acc.sum()), tuple, False),
 ]
 
 
@@ -90,12 +93,15 @@ def test_what_goes_by_chunks(device, small_chunks, function, arguments, is_chunk
 
 
 @pytest.mark.parametrize("leading", [(3, 100), (2, 3, 50), (M, 1), (0,)])
-def test_leading_axes(small_chunks, leading):
-    def function(acc, labels):
-        return F.cross_entropy(acc.flatten(0, -2), labels.flatten(), reduction="sum")
+def test_leading_axes(device, small_chunks, leading):
+    def function(acc, labels, shift):
+        logits = acc.flatten(0, -2) + shift.flatten(0, -2)
+        return F.cross_entropy(logits, labels.flatten(), reduction="sum")
 
-    values = quarters(*leading, K), quarters(K, N), labels_of(*leading)
+    values = quarters(*leading, K), quarters(K, N), labels_of(*leading), normal(*leading, N)
     compare(evt.epilogue(function, tf32=True, fast_math=False), function, *values)
+    # The rows of a batch entry are cut, so it needs several.
+    assert leading[-1] == 1 or all("_chunk_" in plan.interface.name for plan, _ in device.builds)
 
 
 @pytest.mark.parametrize("used", [[0], [1], [0, 1]])
@@ -105,6 +111,28 @@ def test_the_recipe_with_either_result(small_chunks, used):
 
     fused = evt.recipes.cross_entropy.options(tf32=True, fast_math=False)
     compare(fused, function, quarters(M, K), quarters(N, K).T, labels_of(M), used=used)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "reduction"), [(torch.float16, "mean"), (torch.bfloat16, "none")]
+)
+def test_a_loss_that_waits_for_its_cotangents(small_chunks, compiled, dtype, reduction):
+    def function(acc, labels):
+        return F.cross_entropy(acc.flatten(0, 1), labels.flatten(), reduction=reduction)
+
+    torch.compiler.reset()
+    fused, n = evt.epilogue(function), 512
+    values = quarters(2, 512, K, dtype=dtype), quarters(n, K, dtype=dtype).T, labels_of(2, 512)
+    run = (
+        torch.compile(lambda *x: fused(*x), backend="aot_eager", fullgraph=True)
+        if compiled
+        else fused
+    )
+    compare(run, function, *values, tolerance=4 * torch.finfo(dtype).eps)
+    with counted() as counts:
+        run(*values).sum().backward()
+    assert counts.multiplications == 4 * 1024 * n * K and counts.peak < 1024 * n * 2 / 2
 
 
 def test_frozen_weights_take_two_products(small_chunks):
