@@ -50,6 +50,7 @@ class Gathered(Variant):
 
     noun = "a product with gathered rows"
     spelling = "`evt.gathered(x, rows)` as `a`"
+    has_gradient = True
 
 
 @dataclass(frozen=True)

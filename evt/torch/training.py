@@ -25,7 +25,7 @@ Size = Callable[[Dim], Any]  # Gives an integer, which under a tracer may be sym
 class Like(NamedTuple):
     """What the backward pass has to know of a tensor, without keeping it alive."""
 
-    shape: torch.Size
+    shape: Sequence[Any]
     dtype: torch.dtype
     device: torch.device
     is_transposed: bool
@@ -89,7 +89,11 @@ class Training:
         operands, likes, _, size = record
         first, product = self.first_argument, self.derivative.graph.product
         a, *parts = operands[: self.matrices]
-        ends = groups.ends_of(operands[first - 1], size(product.m)) if product.grouped else None
+        named = {x.name: value for x, value in zip(product.operands, operands, strict=False)}
+        ends = groups.ends_of(named["offsets"], size(product.m)) if product.grouped else None
+        rows = _places_of_rows(named["a.rows"], a.shape[0]) if product.gathers else None
+        if rows is not None and any(likes[1:first]):
+            a = torch.nn.functional.pad(a, (0, 0, 0, 1)).index_select(0, rows)
         sums = self._sum_terms(record, cotangents, ends, overwrites=totals is not None)
 
         def gradient(position: int, like: Like) -> Any:
@@ -100,14 +104,17 @@ class Training:
                 return total.sum_to_size(like.shape).to(like.dtype)
             total = total.to(like.dtype).reshape([*map(size, product.full_shape)])
             by_part = total.split([part.shape[-1] for part in parts], -1)
-            pairs = zip(by_part, parts, strict=True)
             if position and product.grouped:
                 return _grouped_product(a, by_part[position - 1], like, ends)
             if position:
                 return _product(a.mT, by_part[position - 1], like, totals and totals[position])
+            pairs = zip(by_part, parts, strict=True)
             if product.grouped:
-                return groups.input_gradient(self._grouped_products, pairs, ends)
-            return reduce(torch.add, (_product(x, part.mT, like) for x, part in pairs))
+                d_a = groups.input_gradient(self._grouped_products, pairs, ends)
+            else:
+                own = like if rows is None else like._replace(shape=(rows.shape[0], like.shape[1]))
+                d_a = reduce(torch.add, (_product(x, part.mT, own) for x, part in pairs))
+            return d_a if rows is None else _scattered(d_a, rows, like)
 
         return [like and gradient(position, like) for position, like in enumerate(likes)]
 
@@ -230,6 +237,17 @@ def _places(index: Index, view: View, value: Any, size: Size) -> Any:
     }
     places = index.compute(lambda axis: coordinates[axis.name], size)
     return (value.new_zeros((), dtype=torch.int64) + places).expand(value.shape)
+
+
+def _places_of_rows(rows: Any, count: Any) -> Any:
+    """Those that are out of range go to one more row."""
+    return rows.long().where((rows >= 0) & (rows < count), count)
+
+
+def _scattered(values: Any, rows: Any, like: Like) -> Any:
+    """The sum for each row, in f32 and with the same bits on every run."""
+    total = values.new_zeros((like.shape[0] + 1, like.shape[1]), dtype=torch.float32)
+    return total.index_put_((rows,), values.float(), accumulate=True)[:-1].to(like.dtype)
 
 
 def _grouped_product(a: Any, d_acc: Any, like: Like, ends: Any) -> Any:

@@ -132,6 +132,27 @@ def test_a_weighted_scatter():
     torch.testing.assert_close(*both)
 
 
+@pytest.mark.parametrize("wrap", [lambda call: call, compiled], ids=["eager", "compiled"])
+@pytest.mark.parametrize("is_grouped", [False, True])
+def test_gathered_rows(is_grouped, wrap):
+    x, w = quarters(5, K, dtype=torch.bfloat16), quarters(L, N, K, dtype=torch.bfloat16)
+    rows, offsets = torch.arange(M, dtype=torch.int32) % 7 - 1, torch.tensor([5, 5, 9, M])
+    fused = evt.epilogue(lambda acc: F.relu(acc))
+
+    def call(x, w):
+        return fused(evt.gathered(x, rows), evt.grouped(w.mT, offsets) if is_grouped else w[0].T)
+
+    def plain(x, w):
+        a = F.pad(x, (0, 0, 1, 1)).float()[rows + 1]
+        return F.relu(
+            torch._grouped_mm(a, w.float().mT, offsets.int()) if is_grouped else a @ w[0].float().T
+        )
+
+    cotangent = quarters(M, N).detach().sign()  # So all sums are exact in bf16.
+    actual, expected = (gradients([f(x, w)], [cotangent], (x, w)) for f in (wrap(call), plain))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
 def test_what_would_need_a_reduction_over_rows_is_refused():
     fused = evt.epilogue(lambda acc, v: acc.sum(-1) * v.sum(), tf32=True)
     b = evt.grouped(quarters(1, N, K).mT, torch.tensor([M], dtype=torch.int32))
