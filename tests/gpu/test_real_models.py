@@ -2,16 +2,16 @@
 
 import copy
 from functools import partial
+from pathlib import Path
 
 import pytest
-
-from tests.manual import ROOT
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 pytestmark = pytest.mark.gpu
 
+MANUAL = Path(__file__).parents[2] / "docs"
 DEVICE, BATCH, LENGTH, STEPS = "cuda", 8, 256, 200
 MODELS = {
     "openai-community/gpt2": "AutoModelForCausalLM",
@@ -40,7 +40,7 @@ def batches(name, count):
             noise = torch.randn(BATCH, 3, 14, 14, generator=generator)
             yield torch.nn.functional.interpolate(noise, 224, mode="bilinear"), draw(1000)
         return
-    text = "\n".join(page.read_text("utf-8") for page in sorted(ROOT.glob("docs/*.md")))
+    text = "\n".join(page.read_text("utf-8") for page in sorted(MANUAL.glob("*.md")))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokens = tokenizer(text, return_tensors="pt").input_ids[0]
     for _ in range(count):
