@@ -60,6 +60,13 @@ def _route(ids: Any, w13: Any) -> _Routing:
 
 
 @evt.epilogue
+def swiglu_and_input(acc: Any) -> Any:
+    """Kept apart, each half is a tile that TMA can move."""
+    gate, up = acc.chunk(2, -1)
+    return evt.silu(gate) * up, (gate, up)
+
+
+@evt.epilogue
 def to_slots(acc: Any, slots: Any, weights: Any = None) -> Any:
     weighted = acc if weights is None else acc * weights[slots][:, None]
     return evt.scatter(weighted, slots, acc.shape[0])
@@ -73,13 +80,14 @@ def sum_of_slots(acc: Any, by_slot: Any, ids: Any, experts: Any) -> Any:
     return acc
 
 
-@evt.epilogue
+# A warp group that has a whole tile of this size spills.
+@evt.epilogue(config={"tile": (128, 128, 64), "schedule": "cooperative"})
 def expert_backward(acc: Any, pre: Any, slots: Any, weights: Any) -> Any:
     """The gradients of `pre` and of the slots' weights, and what `w2` was multiplied with."""
     weight = weights[slots][:, None]
-    d_gate, d_up, hidden = gated_backward(acc * weight, pre, halves=True)
+    d_gate, d_up, hidden = gated_backward(acc * weight, *pre)
     d_weights = evt.scatter((acc * hidden).sum(-1), slots, acc.shape[0])
-    return torch.cat([d_gate, d_up], -1), hidden * weight, d_weights
+    return evt.stack([d_gate, d_up], -2), hidden * weight, d_weights
 
 
 def _forward(
@@ -90,7 +98,7 @@ def _forward(
         values, scales = swiglu_block_fp8(a, b)
         hidden = evt.scaled(values, scales, (1, 128))
     elif keep_pre:
-        hidden, pre = swiglu(a, b, keep_pre=True, halves=True)
+        hidden, pre = swiglu_and_input(a, b)
     else:
         hidden = swiglu(a, b, halves=True)
     return _by_token(hidden, down, routing, weights), pre
@@ -115,18 +123,19 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, x: Any, w13: Any, w2: Any, ids: Any, weights: Any) -> Any:
         routing = _route(ids, w13)
         y, pre = _forward(x, w13.mT, w2.mT, routing, weights, keep_pre=True)
-        ctx.save_for_backward(x, w13, w2, weights, pre, *routing)
+        ctx.save_for_backward(x, w13, w2, weights, *pre, *routing)
         return y
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, d_y: Any) -> tuple[Any, ...]:
-        x, w13, w2, weights, pre, *rest = ctx.saved_tensors
+        x, w13, w2, weights, gate, up, *rest = ctx.saved_tensors
         routing, d_y = _Routing(*rest), d_y.contiguous()
         _, slots, tokens, ends = routing
         needs_x, needs_w13, needs_w2, *_ = ctx.needs_input_grad
         a, b = evt.gathered(d_y, tokens), evt.grouped(w2, ends)
-        d_pre, hidden, d_weights = expert_backward(a, b, pre, slots, weights)
+        d_pre, hidden, d_weights = expert_backward(a, b, (gate, up), slots, weights)
+        d_pre = d_pre.flatten(1)
         d_w2 = products_by_group(d_y[tokens], hidden, ends) if needs_w2 else None
         del hidden
         d_w13 = products_by_group(d_pre, x[tokens], ends) if needs_w13 else None

@@ -9,7 +9,7 @@ from typing import Any
 import evt
 
 
-def gate_and_up(pre: Any, halves: bool) -> Any:
+def gate_and_up(pre: Any, halves: bool = False) -> Any:
     return pre.chunk(2, -1) if halves else (pre[..., 0::2], pre[..., 1::2])
 
 
@@ -21,9 +21,8 @@ def gated(pre: Any, clamped: bool, halves: bool = False) -> Any:
     return gate * evt.sigmoid(1.702 * gate) * (evt.clamp(up, -7.0, 7.0) + 1)
 
 
-def gated_backward(d_hidden: Any, pre: Any, halves: bool = False) -> Any:
+def gated_backward(d_hidden: Any, gate: Any, up: Any) -> Any:
     """The gradients of the gate and of its operand, and the forward pass's result."""
-    gate, up = gate_and_up(pre, halves)
     sigma = evt.sigmoid(gate)
     silu = gate * sigma
     return d_hidden * up * (sigma + silu * (1 - sigma)), d_hidden * silu, silu * up
@@ -55,7 +54,7 @@ def swiglu_backward(acc: Any, pre: Any) -> Any:
 
     They are that result, for the next matrix's gradient, and the `dot` of `rms_backward`.
     """
-    d_gate, d_up, hidden = gated_backward(acc, pre)
+    d_gate, d_up, hidden = gated_backward(acc, *gate_and_up(pre))
     dot = (pre[..., 0::2] * d_gate + pre[..., 1::2] * d_up).sum(-1, keepdim=True)
     return evt.stack([d_gate, d_up], -1).flatten(-2), hidden, dot
 
@@ -87,5 +86,5 @@ def moe_swiglu(
 @evt.epilogue
 def moe_swiglu_backward(acc: Any, pre: Any, router_weight: Any) -> Any:
     """The gradients of `pre` and `router_weight`, where `acc` is that of the weighted result."""
-    d_gate, d_up, hidden = gated_backward(acc * router_weight, pre)
+    d_gate, d_up, hidden = gated_backward(acc * router_weight, *gate_and_up(pre))
     return evt.stack([d_gate, d_up], -1).flatten(-2), (acc * hidden).sum(-1, keepdim=True)
