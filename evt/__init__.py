@@ -9,6 +9,7 @@ from evt import ir as ir
 from evt.api.epilogue import Epilogue, epilogue
 from evt.api.interleave import interleave
 from evt.api.kernel import Kernel
+from evt.api.packed import packed
 from evt.backend.config import Config
 from evt.frontend.arguments.adapters import register_adapter
 from evt.frontend.arguments.constexpr import Constexpr
@@ -96,6 +97,7 @@ __all__ = [
     "logsumexp",
     "maximum",
     "minimum",
+    "packed",
     "pad",
     "random",
     "register_adapter",

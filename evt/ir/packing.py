@@ -53,10 +53,13 @@ _KNOWN = {
 
 def pack_codes(codes: Array) -> Array:
     """From a u8 for each weight, (..., k, n), to two in each, contiguous along k."""
-    *batch, k, n = codes.shape
-    runs = codes.swapaxes(-1, -2).reshape(*batch, n, k // PACKED_RUN, PACKED_RUN)
-    nibbles = runs.take(_STEPS, -1).reshape(*batch, n, k)
-    packed: Array = nibbles[..., 0::2] | nibbles[..., 1::2] << 4
+    eights = np.ascontiguousarray(codes.swapaxes(-1, -2)).view(np.uint64)
+    # Steps 8 apart share a byte. The bytes of a run's two halves then alternate.
+    first, second = (
+        (eights[..., start::4] | eights[..., start + 1 :: 4] << 4).view(np.uint8).astype(np.uint16)
+        for start in (0, 2)
+    )
+    packed: Array = (first | second << 8).view(np.uint8)
     return packed.swapaxes(-1, -2)
 
 

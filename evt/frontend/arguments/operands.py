@@ -4,6 +4,11 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from evt.frontend.arguments.adapters import adapt
+from evt.frontend.arguments.arrays import from_host, transposed
+from evt.frontend.arguments.tensors import Tensor
 from evt.ir import variants
 from evt.ir.errors import ArgumentError
 from evt.ir.packing import read_layout
@@ -91,6 +96,15 @@ class PackedWeights(NamedTuple):
     scales: Any
     order: Any  # None, unless the weights are reordered along k.
     layout: str
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain, contiguous tensors, to be saved. `evt.packed("evt", **state)` takes them back."""
+        codes = adapt(self.codes, "codes")
+        if not isinstance(codes, Tensor):
+            raise ArgumentError("these packed weights are specs, and have nothing to save")
+        text = from_host(np.frombuffer(bytearray(self.layout.encode()), np.uint8), codes)
+        state = self._replace(codes=transposed(codes), layout=text)._asdict()
+        return {name: tensor for name, tensor in state.items() if tensor is not None}
 
 
 _CALLS = {

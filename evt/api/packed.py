@@ -1,0 +1,260 @@
+"""Turns a checkpoint's 4-bit weights into the layout that kernels read."""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from evt.frontend.arguments.adapters import adapt
+from evt.frontend.arguments.arrays import from_host, meta_tensor, transposed
+from evt.frontend.arguments.checkpoints import (
+    FORMATS,
+    Field,
+    Format,
+    Layer,
+    group_size,
+    layer_of,
+    measure,
+)
+from evt.frontend.arguments.operands import PackedWeights
+from evt.frontend.arguments.tensors import Tensor
+from evt.ir.dims import Dim, as_shape
+from evt.ir.dtypes import Array, bf16, i32, u8
+from evt.ir.errors import ArgumentError, ShapeError
+from evt.ir.packing import layout_text, pack_codes, pack_scales, read_layout
+from evt.ir.spec import Spec
+from evt.ir.variants import GROUPS, Code, Packed
+
+_SAVED = "evt"  # The format of `PackedWeights.state_dict`.
+_SAVED_FIELDS = [
+    Field("codes", (u8,), "n, k/2"),
+    Field("scales", (i32,), "words, n"),
+    Field("order", (i32,), "k", is_optional=True),
+    Field("layout", (u8,), "characters"),
+]
+_WEIGHTS_AT_ONCE = 1 << 18  # Their temporaries stay in the processor's cache.
+
+Leaves = Mapping[str, Tensor | Spec]
+
+
+def packed(format: str, /, **tensors: object) -> PackedWeights:
+    """Stands where `b` stands, and means a layer's 4-bit weights as a [k, n] matrix.
+
+    `format` is "awq", "gptq", "gptq_v2", "compressed-tensors" or "mxfp4", and `tensors` have the
+    names and shapes that they have in such a checkpoint, or a leading axis of experts too.
+
+    Each call copies the weights into another order, so make it once and keep the result. To save
+    that, save its `.state_dict()`, which `evt.packed("evt", **state)` takes back with no copy.
+    """
+    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        eager: Callable[..., PackedWeights] = torch.compiler.disable(packed)
+        return eager(format, **tensors)
+    if not isinstance(format, str) or format not in (*FORMATS, _SAVED):
+        known = ", ".join(map(repr, FORMATS))
+        raise ArgumentError(
+            f"evt.packed has no format {format!r:.40}; it has {known}, and {_SAVED!r} for weights "
+            "that it packed before"
+        )
+    leaves = {name: _leaf(x, name) for name, x in tensors.items() if x is not None}
+    if format == _SAVED:
+        return _load(leaves)
+    form, specs = FORMATS[format], _specs(leaves)
+    layer = layer_of(form, specs, f"the format {format!r}")
+    _check_stated_shape(form, layer, leaves)
+    indices = _group_indices(form, layer, leaves)
+    group = group_size(form, layer, None if indices is None else int(np.sum(indices[0] == 0)))
+    order = None if indices is None else _sorting_order(form, layer, indices, group)
+
+    has_zeros = form.zeros is not None and form.zeros.name in leaves
+    own_group, dtype = min(group or GROUPS[-1], GROUPS[-1]), specs[form.scales.name].dtype
+    if dtype is u8:
+        layout = Packed(Code.E2M1, own_group, bf16)
+    else:
+        layout = Packed(Code.INT4_WITH_ZERO if has_zeros else Code.INT4, own_group, dtype)
+    # The stated shape is no data, and is often on the host where the rest are stand-ins.
+    data = {x: y for x, y in leaves.items() if x != (form.shape and form.shape.name)}
+    like = leaves[form.codes.name]
+    if isinstance(like, Tensor) and all(map(_has_values, data.values())):
+        arrays = {name: x.numpy() for name, x in data.items() if isinstance(x, Tensor)}
+        found = *_pack(form, layer, layout, group, order, arrays), order
+        return _weights(layout, *(None if x is None else from_host(x, like) for x in found))
+    may_reorder = indices is None and form.group_indices and form.group_indices.name in leaves
+    is_reordered = order is not None or bool(may_reorder and group and not layer.experts)
+    stand_ins = _packed_specs(layer, layout, is_reordered)
+    is_meta = isinstance(like, Tensor) and not _has_values(like)
+    return _weights(layout, *(meta_tensor(x) if is_meta else x for x in stand_ins))
+
+
+def _weights(layout: Packed, rows: Any, scales: Any, order: Any = None) -> PackedWeights:
+    """`rows` has the codes of each column."""
+    codes = _leaf(rows, "codes")
+    if isinstance(codes, Tensor) and codes.framework == "jax":
+        _register_with_jax()
+    return PackedWeights(transposed(codes), scales, order, layout_text(layout))
+
+
+@cache
+def _register_with_jax() -> None:
+    """`jax.jit` would take the layout for an array."""
+    import jax
+
+    jax.tree_util.register_pytree_node(
+        PackedWeights,
+        lambda x: (x[:-1], x.layout),
+        lambda layout, tensors: PackedWeights._make((*tensors, layout)),
+    )
+
+
+def _leaf(value: object, name: str) -> Tensor | Spec:
+    leaf = adapt(value, name)
+    if isinstance(leaf, Spec):
+        return leaf
+    if not isinstance(leaf, Tensor) or leaf.framework == "dlpack":
+        raise ArgumentError(
+            f"`{name}` must be a spec, or an array of PyTorch, NumPy, JAX or CuPy, "
+            f"not {type(value).__name__}"
+        )
+    if not (_has_values(leaf) or getattr(leaf.owner, "is_meta", False)):
+        raise ArgumentError(
+            f"`{name}` is being traced, and has no values to pack; call evt.packed once, outside "
+            "the compiled function, and keep the result"
+        )
+    return leaf
+
+
+def _has_values(leaf: Tensor | Spec) -> bool:
+    return isinstance(leaf, Tensor) and (leaf.address != 0 or 0 in leaf.shape)
+
+
+def _values(field: Field | None, leaves: Leaves) -> Array | None:
+    leaf = leaves.get(field.name) if field else None
+    return leaf.numpy() if isinstance(leaf, Tensor) and _has_values(leaf) else None
+
+
+def _specs(leaves: Leaves) -> dict[str, Spec]:
+    return {
+        name: x if isinstance(x, Spec) else Spec.dense(x.dtype, as_shape(x.shape))
+        for name, x in leaves.items()
+    }
+
+
+def _check_stated_shape(form: Format, layer: Layer, leaves: Leaves) -> None:
+    if form.shape is None or (stated := _values(form.shape, leaves)) is None:
+        return
+    own = [layer.n, layer.k]
+    for row in np.atleast_2d(stated).tolist():
+        if row not in (own, [*layer.experts, *own]):
+            raise ShapeError(
+                f"`{form.shape.name}` is {row!s:.60}, but `{form.codes.name}` holds {own} weights "
+                "of 4 bits; no other width is supported"
+            )
+
+
+def _group_indices(form: Format, layer: Layer, leaves: Leaves) -> Array | None:
+    """With a row for each expert, or one for all."""
+    if (indices := _values(form.group_indices, leaves)) is None or not indices.size:
+        return None
+    return np.atleast_2d(indices)
+
+
+def _sorting_order(form: Format, layer: Layer, indices: Array, group: int | None) -> Array | None:
+    """The steps along k, group by group. None if they lie so already."""
+    assert form.group_indices
+    name, k = form.group_indices.name, indices.shape[-1]
+    plain = np.arange(k) // (group or k)
+    # compressed-tensors fills it with -1 until a calibration sets it.
+    if (indices == plain).all() or (not form.has_partial_groups and (indices == -1).all()):
+        return None
+    if (np.sort(indices) != plain).any():
+        raise ArgumentError(
+            f"`{name}` must give each of the groups 0 to {plain[-1]} its {group or k} inputs"
+        )
+    if layer.experts:
+        raise ArgumentError(
+            f"`{name}` reorders k, which weights with an axis of experts cannot; pack each expert "
+            "alone, and multiply by them one by one"
+        )
+    return np.argsort(indices[0], kind="stable").astype(np.int32)
+
+
+def _pack(
+    form: Format,
+    layer: Layer,
+    layout: Packed,
+    group: int | None,
+    order: Array | None,
+    arrays: Mapping[str, Array],
+) -> tuple[Array, Array]:
+    *experts, k, n = (size.evaluate({}) for size in (*layer.experts, layer.k, layer.n))
+    codes = np.empty((*experts, n, k // 2), np.uint8)
+    words = np.empty((*experts, -(-k // layout.span), n), np.int32)
+    groups = np.arange(0, k, layout.group) // (group or k)
+    step = max(_WEIGHTS_AT_ONCE // k // 8, 2) * 8
+    for expert in np.ndindex(*experts):
+        stored, scales = arrays[form.codes.name][expert], arrays[form.scales.name][expert]
+        for first in range(0, n, step):
+            columns = slice(first, min(first + step, n))
+            values = _nibbles(form, form.codes, stored, columns)
+            values = values if order is None else values.take(order, -1)
+            codes[expert][columns] = pack_codes(values.T).T
+        zeros = None
+        if form.zeros and form.zeros.name in arrays:
+            zeros = _zero_points(form, form.zeros, arrays[form.zeros.name][expert], n)[groups]
+        scales = scales.T if form.scales.has_n_first else scales
+        words[expert] = pack_scales(layout.code, scales[groups], zeros)
+    return codes, words
+
+
+def _zero_points(form: Format, field: Field, stored: Array, n: int) -> Array:
+    """As (groups, n)."""
+    # GPTQModel takes the bias off whole words, so a zero point of 0 has borrowed from the next.
+    zeros = _nibbles(form, field, stored + form.zero_bias * 0x11111111, slice(0, n)).T
+    # Symmetric weights have 8 throughout, so this is the other version's, off by one.
+    if form.other_version and zeros.size and (zeros == 7 + 2 * form.zero_bias).all():
+        raise ArgumentError(
+            f"every zero point in `{field.name}` is {zeros[0, 0]}, as when symmetric weights are "
+            f"read in the wrong version; use the format {form.other_version!r}"
+        )
+    return zeros
+
+
+def _nibbles(form: Format, field: Field, stored: Array, columns: slice) -> Array:
+    """A row for each of these columns of the weights, with a u8 for each of its 4-bit values."""
+    stored = stored if field.has_n_first else stored.T
+    if field.has_nibbles_along_n:
+        words = np.ascontiguousarray(stored[columns.start // 8 : -(-columns.stop // 8)])
+        values = np.empty((len(words), 8, words.shape[1]), np.uint8)
+        for place, column in enumerate(form.columns):
+            values[:, column] = words >> 4 * place
+        return values.reshape(-1, words.shape[1])[: columns.stop - columns.start] & 15
+    pairs = np.ascontiguousarray(stored[columns]).view(np.uint8).astype(np.uint16)
+    return ((pairs | pairs << 4) & 0x0F0F).view(np.uint8).reshape(len(pairs), -1)
+
+
+def _packed_specs(layer: Layer, layout: Packed, is_reordered: bool) -> list[Spec]:
+    experts, k, n, groups = layer
+    if k.constant is not None:
+        words = Dim.of(-(-k.constant // layout.span))
+    else:  # No polynomial rounds up, so a last word that may be partial takes a size of its own.
+        words = groups if groups * layout.span == k else Dim.of("words")
+    specs = [Spec.dense(u8, (*experts, n, k / 2)), Spec.dense(i32, (*experts, words, n))]
+    return specs + [Spec.dense(i32, (k,))] * is_reordered
+
+
+def _load(leaves: Leaves) -> PackedWeights:
+    text = _values(_SAVED_FIELDS[-1], leaves)
+    if text is None:
+        raise ArgumentError("`layout` is missing, or has no values; pass all of `.state_dict()`")
+    # First, since another version may have other tensors.
+    description = text.tobytes().decode(errors="replace")
+    layout = read_layout(description, is_reordered="order" in leaves)
+    sizes = measure(_SAVED_FIELDS, _specs(leaves), f"the format {_SAVED!r}")
+    if (k := sizes["k"].constant) is not None and sizes["words"] != -(-k // layout.span):
+        raise ShapeError(
+            f"`scales` has {sizes['words']} rows, but {description!r} needs "
+            f"{-(-k // layout.span)} for k = {k}"
+        )
+    arrays: dict[str, Any] = {x: y.owner if isinstance(y, Tensor) else y for x, y in leaves.items()}
+    return _weights(layout, arrays["codes"], arrays["scales"], arrays.get("order"))
