@@ -114,12 +114,14 @@ def build_under_cutlass(kernel, architecture):
         "#include <cutlass/arch/mma.h>",
         f"#define FAMILY {family.removeprefix('sm')}",
         "struct Operand { void const* data; int64_t stride, batch_stride; };",
-        f"inline int batch(hosted_arguments const& args) "
-        f"{{ return {'args.l' if product.is_batched else '!!args.m'}; }}",
+        "inline int batch([[maybe_unused]] hosted_arguments const& args) "
+        f"{{ return {'args.l' if product.is_batched else '1'}; }}",
     ]
-    operands = zip("ab", (product.a, product.b), (-1, -2), plan.operands, strict=True)
-    for name, spec, k_axis, members in operands:
+    for name, port, k_axis in zip("ab", plan.interface.operands, (-1, -2), strict=True):
+        spec = port.spec
         layout = "RowMajor" if is_k_major(spec, k_axis) == (name == "a") else "ColumnMajor"
+        *batch, leading = (f"args.{member.name}" for member in port.strides if member)
+        members = f"args.{name}", leading, *(batch or "0")
         lines += [
             f"using Element{name.upper()} = {spec.dtype.cpp};",
             f"using Layout{name.upper()} = cutlass::layout::{layout};",
