@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from evt.api.export import Export, bundle_of
-from evt.api.files import encoded, names_a_source, write_files
+from evt.api.files import encoded, write_files
 from evt.api.front import Front
 from evt.backend.config import Config
 from evt.backend.emit.bundle import bundle_types
@@ -18,7 +18,6 @@ from evt.call.function import Function, Snapshot
 from evt.call.inputs import Inputs
 from evt.call.trace import Trace
 from evt.compiler.lowering import Compiled
-from evt.ir.errors import ArgumentError
 from evt.tuning.spills import report_spill
 
 
@@ -91,11 +90,6 @@ class Kernel(Front):
         compiled too, and the source picks among them.
         """
         folder, own = Path(directory).expanduser(), export_of(self)
-        if names_a_source(folder):
-            raise ArgumentError(
-                f"save takes a folder, such as {str(folder.parent)!r}, since there are several "
-                f"files; the option name={folder.stem!r} names them"
-            )
         exports = [own.for_target(target) for target in get_targets(targets)] or [own]
         bundle = bundle_of(exports, m, types_only, stock)
         write_files(folder, encoded(bundle.files))

@@ -104,3 +104,20 @@ def arguments_of(node: Any) -> dict[str, Any]:
         node.target, node.args, node.kwargs, normalize_to_only_use_kwargs=True
     )
     return dict(named.kwargs)
+
+
+def gathered_from(product: Any) -> tuple[Any, Any]:
+    """x and the rows, where only grouped products read `x[rows]`. Otherwise a, and None."""
+    a = operands_of(product)[0]
+    if name_of(a) != "index" or any(name_of(user) != "_grouped_mm" for user in a.users):
+        return a, None
+    source, (rows, *others) = a.args
+    if others or value_of(rows).ndim != 1 or value_of(rows).dtype not in (torch.int32, torch.int64):
+        return a, None
+    x = value_of(source)
+    is_aligned = not any(example(n) * x.itemsize % 16 for n in (x.stride(0), x.storage_offset()))
+    return (
+        (source, rows)
+        if x.itemsize <= 2 and example(x.stride(1)) == 1 and is_aligned
+        else (a, None)
+    )

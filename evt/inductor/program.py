@@ -54,6 +54,7 @@ _UNNAMED = "cast", "reshape", "expand", "window", "permute"
 class Program:
     a: Spec
     parts: tuple[Spec, ...]  # Of b.
+    rows: Spec | None  # Those that are gathered from a.
     is_grouped: bool
     fast_accum: bool
     tensors: tuple[Spec, ...]

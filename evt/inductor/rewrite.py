@@ -65,8 +65,12 @@ def _replace(graph: Any, fusion: Fusion) -> None:
         node = add(_ATEN.clone.default, node, memory_format=torch.contiguous_format)
         return add(_ATEN.permute.default, node, [*batch, n, k])
 
+    def rows(node: Any) -> Any:
+        """PyTorch counts a negative index from the end, where evt would read zeros."""
+        return add(_ATEN.remainder.Scalar, node, add(_ATEN.sym_size.int, translation.a, 0))
+
     device = aten.value_of(translation.a).device
-    tensors = translation.operands(lambda node: node, turned)
+    tensors = translation.operands(lambda node: node, turned, rows)
     tensors += (flattened(*x) for x in translation.tensors.items())
     if sizes := list(names.words.values()):
         tensors.append(
@@ -85,6 +89,7 @@ def _replace(graph: Any, fusion: Fusion) -> None:
     # What lay between the products and the last step, and needs a result, now follows the call.
     for node in later:
         anchor.prepend(node)
-    for node in reversed(region.members):
+    gathered = [aten.operands_of(region.products[0])[0]] if translation.rows else []
+    for node in reversed((*gathered, *region.members)):
         if not node.users:
             graph.erase_node(node)

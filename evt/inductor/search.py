@@ -19,7 +19,7 @@ from evt.call.trace import Example, Trace
 from evt.compiler.lowering import Compiled
 from evt.compiler.options import Options
 from evt.frontend.arguments.call import Signature
-from evt.frontend.arguments.operands import concatenated, grouped
+from evt.frontend.arguments.operands import concatenated, gathered, grouped
 from evt.frontend.arguments.tensors import Tensor, dense_strides
 from evt.inductor import aten
 from evt.inductor.program import FILE, Program
@@ -142,9 +142,10 @@ def _trace(program: Program) -> TracedProgram:
         tf32=dtype is f32,
     )
     function = Function(Signature(program), options)
+    a = gathered(program.a, program.rows) if program.rows else program.a
     offsets = Spec.dense(i32, program.parts[0].shape[:1])
     inputs = function.bind(
-        program.a, grouped(b, offsets) if program.is_grouped else b, program.arguments, {}
+        a, grouped(b, offsets) if program.is_grouped else b, program.arguments, {}
     )
     return TracedProgram(function, inputs, Trace(function.signature, options, Example.of(inputs)))
 
@@ -200,7 +201,10 @@ def _examples(translation: Translation) -> list[Leaf]:
         *batch, k, n = (plain := leaf(node)).shape
         return replace(plain, strides=(*dense_strides((*batch, n, k))[:-2], 1, k), address=0)
 
-    leaves: list[Leaf] = [*translation.operands(leaf, turned)]
+    def rows(node: Any) -> Tensor:
+        return replace(leaf(node), strides=(1,), address=0)
+
+    leaves: list[Leaf] = [*translation.operands(leaf, turned, rows)]
     leaves += starmap(leaf, translation.tensors.items())
     if sizes := [aten.example(aten.value_of(x)) for x in translation.names.words.values()]:
         leaves.append(Tensor(u8, (*sizes, 0), dense_strides((*sizes, 0)), 0, 0, "torch", None))

@@ -23,7 +23,11 @@ class Translation:
 
     def __init__(self, region: Region, symbols: Mapping[str, Any]) -> None:
         self.region, self.culprit = region, region.products[0]
-        self.a = aten.operands_of(region.products[0])[0]
+        gathered: Any = aten.gathered_from(self.culprit)
+        self.a, self.rows = gathered or (
+            aten.operands_of(self.culprit)[0],
+            None,
+        )
         self.parts = [aten.operands_of(product)[1] for product in region.products]
         *batch, m, n = aten.value_of(region.products[0]).shape
         self.names = Names(dict(zip("mnl", (m, n, *batch), strict=False)), symbols)
@@ -39,10 +43,13 @@ class Translation:
         self._refs: dict[Any, Ref] = {}
         self._first_place = len(self.tensors) + 1
 
-    def operands(self, plain: Callable[[Any], T], turned: Callable[[Any], T]) -> list[T]:
+    def operands(
+        self, plain: Callable[[Any], T], turned: Callable[[Any], T], rows: Callable[[Any], T]
+    ) -> list[T]:
         """In the order of a call. `turned` is for weights that are copied to lie along k."""
+        gathered = map(rows, filter(None, [self.rows]))
         parts = (turned(x) if self._is_turned(x) else plain(x) for x in self.parts)
-        return [plain(self.a), *parts, *map(plain, filter(None, [self.offsets]))]
+        return [plain(self.a), *parts, *gathered, *map(plain, filter(None, [self.offsets]))]
 
     def _is_turned(self, part: Any) -> bool:
         """Hopper's tensor cores take only 16-bit types along n."""
@@ -71,12 +78,14 @@ class Translation:
 
         self.culprit = first
         a, *parts = (self._operand(x, x is not self.a) for x in (self.a, *self.parts))
+        rows = self.rows and Spec.dense(aten.dtype_of(self.rows), (self._rows,))
         specs = [
             Spec.dense(aten.dtype_of(x), names.shape(y.sizes)) for x, y in self.tensors.items()
         ]
         return Program(
             a,
             tuple(parts),
+            rows=rows,
             is_grouped=self.offsets is not None,
             fast_accum=bool(aten.arguments_of(first).get("use_fast_accum")),
             tensors=tuple(specs),
@@ -97,7 +106,8 @@ class Translation:
 
     def _operand(self, node: Any, is_b: bool) -> Spec:
         *batch, rows, columns = aten.value_of(node).shape
-        own, k = self.names.dim(columns if is_b else rows), Dim.of("k")
+        is_source, k = self.rows and not is_b, Dim.of("k")
+        own = Dim.of("source") if is_source else self.names.dim(columns if is_b else rows)
         groups = self.names.shape(batch) if self.offsets is None else [Dim.of("l")] * len(batch)
         return Spec.dense(aten.dtype_of(node), (*groups, *((k, own) if is_b else (own, k))))
 

@@ -8,7 +8,7 @@ import pytest
 
 import evt
 from evt.api.kernel import compiled_of, plan_of
-from evt.backend.emit.bundle import bundle_dispatch
+from evt.backend.emit.bundle import Choice, bundle_dispatch
 
 A, B = evt.spec("bf16[m,k]"), evt.spec("bf16[n,k].T")
 PROGRAM = r"""
@@ -46,7 +46,7 @@ def one_target():
 
 
 def several_targets():
-    bundle = bundle_dispatch([plan_of(lower(target, alpha=0.5)) for target in ("sm80", "sm90")])
+    bundle = bundle_dispatch([Choice({1: plan_of(lower(x, alpha=0.5))}) for x in ("sm80", "sm90")])
     return bundle.files[bundle.header]
 
 

@@ -103,8 +103,6 @@ def test_words_mean_what_python_does(run, name, words, options, keywords):
 def test_python_tells_the_right_spelling_too(run):
     with pytest.raises(evt.Error, match=re.escape("write config={'tile': (128, 256)}")):
         function("two", tile=(128, 256))
-    with pytest.raises(evt.Error, match=r"takes a folder.*name='kernel'"):
-        function("two").lower(A, B).save("kernel.cu")
 
 
 def test_tf32_and_grouped_operands(run):

@@ -63,6 +63,20 @@ def test_a_region_means_what_its_nodes_do(fused, function, name, dynamic):
     assert kernel_names(fused) == [name]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_experts_read_their_rows_where_they_lie(fused, dynamic):
+    def function(x, rows, experts, offsets):
+        gate, up = torch._grouped_mm(x[rows], experts.mT, offsets).chunk(2, -1)
+        return gate.relu() * up
+
+    whole = torch.randint(-1, 2, (3, 64, 32)).bfloat16()
+    experts = torch.nn.Parameter(whole.clone(), requires_grad=False)
+    values = whole[0, :9], torch.arange(-9, 9), experts, torch.tensor([7, 7, 18], dtype=torch.int32)
+    torch.testing.assert_close(fused(function, dynamic=dynamic)(*values), function(*values))
+    (outcome,) = fused.outcomes
+    assert outcome.found.compiled.plan.graph.product.gathers
+
+
 def test_quantised_and_grouped_products(fused):
     def function(q, f, scale, x, experts, offsets):
         scaled = torch._scaled_mm(f, f.T, scale, scale, out_dtype=torch.bfloat16)
