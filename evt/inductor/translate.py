@@ -23,11 +23,7 @@ class Translation:
 
     def __init__(self, region: Region, symbols: Mapping[str, Any]) -> None:
         self.region, self.culprit = region, region.products[0]
-        gathered: Any = aten.gathered_from(self.culprit)
-        self.a, self.rows = gathered or (
-            aten.operands_of(self.culprit)[0],
-            None,
-        )
+        self.a, self.rows = aten.gathered_from(self.culprit)
         self.parts = [aten.operands_of(product)[1] for product in region.products]
         *batch, m, n = aten.value_of(region.products[0]).shape
         self.names = Names(dict(zip("mnl", (m, n, *batch), strict=False)), symbols)

@@ -105,6 +105,16 @@ CASES = [
         offsets="i64[l]",
         extras={"a_rows": "i64[m]"},
     ),
+    _case(
+        "many_experts",
+        config=_swapped(8, 64, 128),
+        arguments={"bias": "f32[n]"},
+        b="bf16[l,n,k].T",
+        grouped=True,
+        sizes=tuple(
+            x for count in (32, 33, 160) for x in _sizes([(9, 72, 64), (700, 200, 64)], l=count)
+        ),
+    ),
     _scaled("scaled"),
     _scaled("scaled_odd_tile", config={"tile": (128, 96, 64), "cluster": (2, 1)}),
     _scaled("scaled_few", config=_swapped(16, 64, 256, stream_k=True), rows=_SPLIT),

@@ -74,7 +74,7 @@ struct Kernel {
     if (warp < 4) {
       if constexpr (kMovesRegisters) keep_registers<40>();
       if (warp == 0) {
-        if (is_elected()) load_operands(params, shared, scheduler, first);
+        if (Scheduler::kIsGrouped || is_elected()) load_operands(params, shared, scheduler, first);
       } else if (warp <= 2 && Epilogue::kLoads) {
         load_for_epilogue(params, shared, scheduler, first, warp - 1);
       } else if (warp == 3 && kCopies) {
@@ -98,8 +98,11 @@ struct Kernel {
 
   CUTLASS_DEVICE static void load_operands(Params const& params, Shared& shared,
                                            Scheduler& scheduler, Job job) {
+    // One thread loads. The others are here only for a scheduler that needs a whole warp.
+    auto const is_loader = [] { return !Scheduler::kIsGrouped || is_elected(); };
     Position at;
     for (; job.steps > 0; job = scheduler.next()) {
+      if (!is_loader()) continue;
       auto a = feed_of_a(params, job);
       auto b = feed_of_b(params, job);
       unsigned const bytes = a.bytes() + b.bytes();
@@ -111,7 +114,7 @@ struct Kernel {
         a.load(step, shared_address(shared.a[at.stage]), full);
       }
     }
-    shared.operands.drain(at);
+    if (is_loader()) shared.operands.drain(at);
   }
 
   CUTLASS_DEVICE static void copy_operands(Params const& params, Shared& shared,

@@ -147,28 +147,46 @@ class GroupedScheduler {
 
   CUTLASS_DEVICE explicit GroupedScheduler(Params const& params) : params_(params) {}
 
+  // By all lanes of a warp. Each looks at one group, since a decoding step passes over most of them.
   CUTLASS_DEVICE Job next() {
-    for (; group_ < params_.groups; ++group_) {
-      int const start = params_.extent.end_of(group_ - 1), end = params_.extent.end_of(group_);
+    constexpr unsigned kAll = 0xffffffff;
+    int const lane = threadIdx.x % 32;
+    for (; first_group_ < params_.groups; first_group_ += 32) {
+      int const group = first_group_ + lane, last = params_.groups - 1;
+      int const start = params_.extent.end_of(min(group - 1, last));
+      int const end = params_.extent.end_of(min(group, last));
       int const first_row = start & -params_.row_alignment;
-      Clusters const own =
-          cover<Clusters, Tile>(end > start ? end - first_row : 0, params_.extent.columns);
-      if (position_ < int(own.size())) {
-        TileOrder<Clusters, PlainDivisor> const order(own, params_.panels);
-        auto const [m, n] = order.at(position_, Cluster::block());
-        position_ += gridDim.x / Cluster::kBlocks;
-        return {group_, first_row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth, end,
-                false};
+      int const rows = end > start ? end - first_row : 0;
+      unsigned const own = unsigned(clusters_of(rows).size());
+      unsigned through = own;  // With those of the lanes before.
+      CUTLASS_PRAGMA_UNROLL
+      for (int apart = 1; apart < 32; apart *= 2) {
+        unsigned const before = __shfl_up_sync(kAll, through, apart);
+        if (lane >= apart) through += before;
       }
-      position_ -= int(own.size());
+      if (unsigned const beyond = __ballot_sync(kAll, position_ < through)) {
+        int const finder = __ffs(beyond) - 1;
+        int const row = __shfl_sync(kAll, first_row, finder), end_row = __shfl_sync(kAll, end, finder);
+        TileOrder<Clusters, PlainDivisor> const order(clusters_of(end_row - row), params_.panels);
+        auto const [m, n] =
+            order.at(position_ - __shfl_sync(kAll, through - own, finder), Cluster::block());
+        position_ += gridDim.x / Cluster::kBlocks;
+        return {first_group_ + finder, row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth,
+                end_row, false};
+      }
+      position_ -= __shfl_sync(kAll, through, 31);
     }
     return {};
   }
 
  private:
+  CUTLASS_DEVICE Clusters clusters_of(int rows) const {
+    return cover<Clusters, Tile>(rows, params_.extent.columns);
+  }
+
   Params const& params_;
-  int group_ = 0;
-  int position_ = Cluster::own();  // Among the tiles of this group and those after it.
+  int first_group_ = 0;
+  unsigned position_ = Cluster::own();  // Among the tiles of that group and those after it.
 };
 
 }  // namespace evt::sm90
