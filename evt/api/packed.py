@@ -1,7 +1,7 @@
 """Turns a checkpoint's 4-bit weights into the layout that kernels read."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -11,21 +11,25 @@ from evt.frontend.arguments.adapters import adapt
 from evt.frontend.arguments.arrays import from_host, meta_tensor, transposed
 from evt.frontend.arguments.checkpoints import (
     FORMATS,
+    GROUP_RULE,
     Field,
     Format,
     Layer,
+    check_depth,
+    check_names,
     group_size,
+    is_supported,
     layer_of,
     measure,
 )
 from evt.frontend.arguments.operands import PackedWeights
 from evt.frontend.arguments.tensors import Tensor
-from evt.ir.dims import Dim, as_shape
-from evt.ir.dtypes import Array, bf16, i32, u8
+from evt.ir.dims import ONE, Dim, as_shape
+from evt.ir.dtypes import Array, DType, bf16, f16, i32, u8
 from evt.ir.errors import ArgumentError, ShapeError
 from evt.ir.packing import layout_text, pack_codes, pack_scales, read_layout
 from evt.ir.spec import Spec
-from evt.ir.variants import GROUPS, Code, Packed
+from evt.ir.variants import GROUPS, PACKED_RUN, Code, Packed
 
 _SAVED = "evt"  # The format of `PackedWeights.state_dict`.
 _SAVED_FIELDS = [
@@ -51,28 +55,17 @@ def packed(format: str, /, **tensors: object) -> PackedWeights:
     if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
         eager: Callable[..., PackedWeights] = torch.compiler.disable(packed)
         return eager(format, **tensors)
-    if not isinstance(format, str) or format not in (*FORMATS, _SAVED):
-        known = ", ".join(map(repr, FORMATS))
-        raise ArgumentError(
-            f"evt.packed has no format {format!r:.40}; it has {known}, and {_SAVED!r} for weights "
-            "that it packed before"
-        )
     leaves = {name: _leaf(x, name) for name, x in tensors.items() if x is not None}
     if format == _SAVED:
         return _load(leaves)
-    form, specs = FORMATS[format], _specs(leaves)
+    form, specs = _format(format), _specs(leaves)
     layer = layer_of(form, specs, f"the format {format!r}")
     _check_stated_shape(form, layer, leaves)
     indices = _group_indices(form, layer, leaves)
     group = group_size(form, layer, None if indices is None else int(np.sum(indices[0] == 0)))
     order = None if indices is None else _sorting_order(form, layer, indices, group)
 
-    has_zeros = form.zeros is not None and form.zeros.name in leaves
-    own_group, dtype = min(group or GROUPS[-1], GROUPS[-1]), specs[form.scales.name].dtype
-    if dtype is u8:
-        layout = Packed(Code.E2M1, own_group, bf16)
-    else:
-        layout = Packed(Code.INT4_WITH_ZERO if has_zeros else Code.INT4, own_group, dtype)
+    layout = _layout(form, leaves, group, specs[form.scales.name].dtype)
     # The stated shape is no data, and is often on the host where the rest are stand-ins.
     data = {x: y for x, y in leaves.items() if x != (form.shape and form.shape.name)}
     like = leaves[form.codes.name]
@@ -80,11 +73,52 @@ def packed(format: str, /, **tensors: object) -> PackedWeights:
         arrays = {name: x.numpy() for name, x in data.items() if isinstance(x, Tensor)}
         found = *_pack(form, layer, layout, group, order, arrays), order
         return _weights(layout, *(None if x is None else from_host(x, like) for x in found))
-    may_reorder = indices is None and form.group_indices and form.group_indices.name in leaves
-    is_reordered = order is not None or bool(may_reorder and group and not layer.experts)
+    is_reordered = _may_reorder(form, layer, leaves) if indices is None else order is not None
     stand_ins = _packed_specs(layer, layout, is_reordered)
     is_meta = isinstance(like, Tensor) and not _has_values(like)
     return _weights(layout, *(meta_tensor(x) if is_meta else x for x in stand_ins))
+
+
+def packed_like(
+    weights: Spec, format: str, group: int | None, optional: Collection[str]
+) -> PackedWeights:
+    """The specs that `packed` gives for such weights, if they have these optional tensors."""
+    form = _format(format)
+    is_mxfp4, names = u8 in form.scales.dtypes, [x.name for x in form.fields if not x.is_optional]
+    check_names(form.fields, [*names, *optional], f"the format {format!r}")
+    if weights.dtype not in (f16, bf16) or len(weights.shape) not in (2, 3):
+        raise ArgumentError(
+            f"b is {weights}, but must be what the weights decode to, such as bf16[n,k].T"
+        )
+    if not (group == PACKED_RUN if is_mxfp4 else is_supported(group)):
+        rule = f"{PACKED_RUN} long" if is_mxfp4 else GROUP_RULE
+        raise ArgumentError(f"a group of {format} must be {rule}")
+    *experts, k, n = weights.shape
+    check_depth(k, f"b is {weights}")
+    layout = _layout(form, [*names, *optional], group, u8 if is_mxfp4 else weights.dtype)
+    layer = Layer(tuple(experts), k, n, k / group if group else ONE)
+    return _weights(layout, *_packed_specs(layer, layout, _may_reorder(form, layer, optional)))
+
+
+def _format(name: object) -> Format:
+    if not isinstance(name, str) or name not in FORMATS:
+        known = ", ".join(map(repr, FORMATS))
+        raise ArgumentError(f"packed weights have no format {name!r:.40}; they have {known}")
+    return FORMATS[name]
+
+
+def _layout(form: Format, names: Collection[str], group: int | None, scales: DType) -> Packed:
+    own_group = min(group or GROUPS[-1], GROUPS[-1])
+    if scales is u8:
+        return Packed(Code.E2M1, own_group, bf16)
+    has_zeros = form.zeros is not None and form.zeros.name in names
+    return Packed(Code.INT4_WITH_ZERO if has_zeros else Code.INT4, own_group, scales)
+
+
+def _may_reorder(form: Format, layer: Layer, names: Collection[str]) -> bool:
+    """Group indices without values count as out of order, wherever they can be."""
+    has_indices = form.group_indices is not None and form.group_indices.name in names
+    return has_indices and layer.groups != 1 and not layer.experts
 
 
 def _weights(layout: Packed, rows: Any, scales: Any, order: Any = None) -> PackedWeights:

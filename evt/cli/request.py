@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 import evt
 from evt.backend.targets import get_targets
-from evt.cli import spelling, values
+from evt.cli import operands, spelling, values
 from evt.cli.loading import load, running_users_code
 from evt.ir import Graph, Target
-from evt.ir.dtypes import i32
+from evt.ir.dims import Dim
+from evt.ir.dtypes import as_dtype, i32, i64
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import Spec
 
@@ -52,6 +53,19 @@ class Request:
     grouped: Annotated[
         bool, _option("--grouped", help="b holds a matrix for each group of a's rows.")
     ] = False
+    gathered: Annotated[
+        bool, _option("--gathered", help="The product takes the rows of a that a vector lists.")
+    ] = False
+    indices: Annotated[
+        str | None, _option(metavar="TYPE", help="Of those offsets and rows: i32, or i64.")
+    ] = None
+    scaled: Annotated[
+        list[str] | None,
+        _option(metavar="BLOCK", help="An operand's block scales: a=1x128, or b=128x128."),
+    ] = None
+    packed: Annotated[
+        str | None, _option(metavar="FORMAT", help="b has 4 bits: awq,128 or gptq,64,g_idx.")
+    ] = None
     config: Annotated[
         list[str] | None,
         _option(metavar="FIELDS", help="As in tile=128x256x64, or sm90:cluster=2x1,stages=4."),
@@ -80,14 +94,29 @@ class Request:
                 spelling.check_arguments(self.arguments or (), found)
                 raise
 
-    def _call(self) -> tuple[Spec, object, list[Any], dict[str, Any]]:
+    def _call(self) -> tuple[object, object, list[Any], dict[str, Any]]:
         a, parts, args, kwargs = values.read_call(self.arguments or ())
-        b = evt.concatenated(parts)
         if self.out:
             kwargs["out"] = values.read_out(self.out)
-        if not self.grouped:
-            return a, b, args, kwargs
-        return a, evt.grouped(b, Spec.dense(i32, parts[0].shape[:1])), args, kwargs
+        return *self._operands(a, parts), args, kwargs
+
+    def _operands(self, x: Spec, parts: Sequence[Spec]) -> tuple[object, object]:
+        scalings, index = operands.read_scalings(self.scaled or ()), as_dtype(self.indices or i32)
+        if index not in (i32, i64) or (self.indices and not (self.grouped or self.gathered)):
+            raise ArgumentError("--indices is i32 or i64, and goes with --grouped or --gathered")
+        if self.packed is not None and "b" in scalings:
+            raise ArgumentError("packed weights have scales of their own; leave out --scaled b")
+        a = scalings["a"].apply(x) if "a" in scalings else x
+        weights: Sequence[object] = parts
+        if self.packed is not None:
+            weights = [operands.read_packed(self.packed, part) for part in parts]
+        elif "b" in scalings:
+            weights = list(map(scalings["b"].apply, parts))
+        b = evt.concatenated(weights)
+        return (
+            evt.gathered(a, Spec.dense(index, (Dim.of("m"),))) if self.gathered else a,
+            evt.grouped(b, Spec.dense(index, parts[0].shape[:1])) if self.grouped else b,
+        )
 
     def _targets(self) -> Sequence[Target | None]:
         """None stands for the function's own."""

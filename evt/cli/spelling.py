@@ -25,6 +25,8 @@ _TYPED_AS_ARGUMENTS = (
     "--name",
     "--out-dtype",
     "--output",
+    "--packed",
+    "--scaled",
     "--target",
     "--tf32",
 )

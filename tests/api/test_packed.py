@@ -211,7 +211,7 @@ def text(layout):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (changed("awq", format="AWQ"), "no format 'AWQ'; it has 'awq', 'gptq'"),
+        (changed("awq", format="AWQ"), "no format 'AWQ'; they have 'awq', 'gptq'"),
         (changed("awq", format=["awq"]), r"no format \['awq'\]"),
         (changed("awq", format="gptq"), r"`scales` is f16\[3, 40\].* \[3, 5\] for 4-bit"),
         (changed("awq", qzeros=None), "`qzeros` is missing; the format 'awq' has `qweight`"),

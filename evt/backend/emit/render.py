@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from evt.backend import names, resources
+from evt.backend.emit.notes import notes_on
 from evt.backend.plan.planner import Plan
 from evt.backend.plan.slow import slow_parts
 from evt.backend.sm90 import main_loop
@@ -62,6 +63,7 @@ def node_headers(plan: Plan) -> list[str]:
         "sm90/rows.hpp": nodes.Access.ROWS in accesses,
         "sm90/vector.hpp": plan.target.viewed_vectors
         and not accesses.isdisjoint((nodes.Access.SCALAR, nodes.Access.ROW, nodes.Access.COLUMN)),
+        "core/pack.hpp": bool(plan.graph.product.packed),
         "core/tail.hpp": plan.graph.product.grouped,
     }
     return [header for header, is_wanted in wanted.items() if is_wanted]
@@ -93,7 +95,7 @@ def _environment() -> "jinja2.Environment":
     )
     major, minor, patch = map(int, VERSION.split("."))
     number = 10_000 * major + 100 * minor + patch
-    environment.globals |= {"version": VERSION, "version_number": number}
+    environment.globals |= {"version": VERSION, "version_number": number, "notes_on": notes_on}
     environment.filters |= {
         "braces": _braces,
         "comment": names.comment,

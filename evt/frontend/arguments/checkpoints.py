@@ -1,6 +1,6 @@
 """The formats in which checkpoints hold 4-bit weights, and what their tensors' shapes say."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from evt.ir.errors import ArgumentError, ShapeError
 from evt.ir.spec import Spec
 from evt.ir.variants import GROUPS, PACKED_RUN
 
+GROUP_RULE = "32 or 64 long, a multiple of 128, or a whole row"
 _HALVES, _INDICES = (f16, bf16), (i32, i64)
 
 
@@ -89,7 +90,7 @@ class Layer(NamedTuple):
 
 def measure(fields: list[Field], given: Mapping[str, Spec], title: str) -> dict[str, Dim]:
     """The sizes in the axes of `fields`. The first tensor that has a size decides it."""
-    _check_names(fields, given, title)
+    check_names(fields, given, title)
     sizes: dict[str, Dim] = {}
     first = fields[0]
     if len(shape := given[first.name].shape) == len(first.axes.split(",")) + 1:
@@ -116,9 +117,9 @@ def measure(fields: list[Field], given: Mapping[str, Spec], title: str) -> dict[
     return sizes
 
 
-def _check_names(fields: list[Field], given: Mapping[str, Spec], title: str) -> None:
+def check_names(fields: list[Field], given: Collection[str], title: str) -> None:
     takes = ", ".join(f"`{x.name}`" + " (optional)" * x.is_optional for x in fields)
-    for name in given.keys() - {x.name for x in fields}:
+    for name in sorted(set(given) - {x.name for x in fields}):
         advice = "; give the bias to the epilogue" * name.endswith("bias")
         raise ArgumentError(f"{title} has no tensor `{name}`; it has {takes}{advice}")
     for name in (x.name for x in fields if not x.is_optional and x.name not in given):
@@ -145,13 +146,16 @@ def _length(axis: str, sizes: Mapping[str, Dim]) -> Dim | None:
 def layer_of(form: Format, given: Mapping[str, Spec], title: str) -> Layer:
     sizes = measure(form.fields, given, title)
     k = sizes["k"]
-    if k.constant is not None and (k.constant % PACKED_RUN or not k.constant):
-        raise ShapeError(
-            f"`{form.codes.name}` is {given[form.codes.name]}, so k is {k}, but it must be a "
-            f"positive multiple of {PACKED_RUN}"
-        )
+    check_depth(k, f"`{form.codes.name}` is {given[form.codes.name]}")
     experts = (sizes["experts"],) if "experts" in sizes else ()
     return Layer(experts, k, sizes["n"], sizes.get("groups", k / PACKED_RUN))
+
+
+def check_depth(k: Dim, source: str) -> None:
+    if k.constant is not None and (k.constant % PACKED_RUN or not k.constant):
+        raise ShapeError(
+            f"{source}, so k is {k}, but it must be a positive multiple of {PACKED_RUN}"
+        )
 
 
 def group_size(form: Format, layer: Layer, first_group: int | None) -> int | None:
@@ -173,9 +177,13 @@ def group_size(form: Format, layer: Layer, first_group: int | None) -> int | Non
             "with values that tell which"
         )
     size = next(iter(sizes), None)
-    if not size or (size not in GROUPS and size % GROUPS[-1]):
+    if size is None or not is_supported(size):
         raise ShapeError(
             f"`{form.scales.name}` has {layer.groups} groups for k = {layer.k}, but a group must "
-            "be 32 or 64 long, a multiple of 128, or a whole row"
+            f"be {GROUP_RULE}"
         )
     return size
+
+
+def is_supported(group: int | None) -> bool:
+    return group is None or group in GROUPS or (group > 0 and group % GROUPS[-1] == 0)

@@ -32,6 +32,7 @@ typedef struct experts_arguments {
   int64_t b_stride_n;
 
   // offsets: i32[l]
+  // Where each group's rows end.
   const void* offsets;
 
   // bias: bf16[l, n]

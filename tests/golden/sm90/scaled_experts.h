@@ -31,18 +31,25 @@ typedef struct scaled_experts_arguments {
   int64_t b_stride_n;
 
   // a.scales: f32[p_size, kb_size]
+  // Each multiplies a block of 1 x 128 in a.
+  // Set kb_size to ceil(k / 128).
   const void* a_scales;
   int64_t a_scales_stride_0;
 
   // b.scales: f32[l, nb_size, kb_size].T
+  // Each multiplies a block of 128 x 128 in b.
+  // Set kb_size to ceil(k / 128).
+  // Set nb_size to ceil(n / 128).
   const void* b_scales;
   int64_t b_scales_stride_l;
   int64_t b_scales_stride_2;
 
   // a.rows: i32[m]
+  // The row of a that each row of the product takes. One out of range reads zeros.
   const void* a_rows;
 
   // offsets: i32[l]
+  // Where each group's rows end.
   const void* offsets;
 
   // bias: f32[l, n]
