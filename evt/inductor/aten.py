@@ -8,7 +8,8 @@ import torch
 from evt.ir.dtypes import DType, as_dtype, bf16, boolean, f16, f32, i32, i64
 from evt.torch import internals
 
-PRODUCTS = frozenset({"mm", "addmm", "bmm", "_int_mm", "_scaled_mm", "_grouped_mm"})
+SCALED = frozenset({"_scaled_mm", "_scaled_mm_v2"})
+PRODUCTS = SCALED | {"mm", "addmm", "bmm", "_int_mm", "_grouped_mm"}
 RESHAPES = frozenset({"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze"})
 SPLITS = frozenset({"split", "split_with_sizes"})
 VIEWS = RESHAPES | SPLITS | {"getitem", "permute", "slice", "select", "expand"}

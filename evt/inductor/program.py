@@ -54,6 +54,7 @@ _UNNAMED = "cast", "reshape", "expand", "window", "permute"
 class Program:
     a: Spec
     parts: tuple[Spec, ...]  # Of b.
+    lines: tuple[int, ...]  # In a block of a, and of each part, if they have block scales.
     rows: Spec | None  # Those that are gathered from a.
     is_grouped: bool
     fast_accum: bool

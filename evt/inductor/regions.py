@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evt.inductor import aten
+from evt.inductor.scales import block_scales
 from evt.ir.product import LONGEST_RUN, MAX_PARTS
 
 
@@ -30,12 +31,15 @@ def siblings_of(product: Any) -> list[Any]:
             yield from readers(user) if aten.name_of(user) in aten.RESHAPES else [user]
 
     def kind(node: Any) -> object:
-        if aten.name_of(node) not in ("mm", "addmm"):
+        blocks = aten.name_of(node) in aten.SCALED and block_scales(node)
+        if aten.name_of(node) not in ("mm", "addmm") and not blocks:
             return None
         a, b = aten.operands_of(node)
         weights = aten.value_of(b)
         is_whole_runs = isinstance(weights.shape[1], int) and weights.shape[1] % LONGEST_RUN == 0
-        return is_whole_runs and (source(a), str(weights.shape[0]), str(weights.stride(0)) == "1")
+        layout = weights.dtype, str(weights.shape[0]), str(weights.stride(0)) == "1"
+        scaling = blocks and (blocks[0]._replace(unpadded=None), blocks[1].lines)
+        return is_whole_runs and (source(a), layout, scaling)
 
     found, own = [product], kind(product)
     others = sorted(set(readers(source(aten.operands_of(product)[0])))) if own else ()

@@ -9,6 +9,7 @@ import torch
 from evt.call import saved
 from evt.inductor import aten
 from evt.inductor.regions import descendants
+from evt.inductor.scales import BlockScales
 from evt.inductor.search import Fusion, Search
 from evt.inductor.shapes import Flat
 
@@ -69,8 +70,14 @@ def _replace(graph: Any, fusion: Fusion) -> None:
         """PyTorch counts a negative index from the end, where evt would read zeros."""
         return add(_ATEN.remainder.Scalar, node, add(_ATEN.sym_size.int, translation.a, 0))
 
+    def scales(given: BlockScales, is_swapped: bool) -> Any:
+        node = given.node
+        if given.unpadded:
+            node = add(_ATEN.slice.Tensor, node, 0, 0, add(_ATEN.sym_size.int, given.unpadded, 1))
+        return add(_ATEN.permute.default, node, [1, 0]) if is_swapped else node
+
     device = aten.value_of(translation.a).device
-    tensors = translation.operands(lambda node: node, turned, rows)
+    tensors = translation.operands(lambda node: node, turned, rows, scales)
     tensors += (flattened(*x) for x in translation.tensors.items())
     if sizes := list(names.words.values()):
         tensors.append(

@@ -24,6 +24,7 @@ from evt.frontend.arguments.tensors import Tensor, dense_strides
 from evt.inductor import aten
 from evt.inductor.program import FILE, Program
 from evt.inductor.regions import Region, descendants, find_region, siblings_of
+from evt.inductor.scales import BlockScales, with_scales
 from evt.inductor.shapes import Flat
 from evt.inductor.translate import Translation
 from evt.ir import nodes
@@ -133,7 +134,8 @@ class Search:
 
 
 def _trace(program: Program) -> TracedProgram:
-    dtype, b = program.a.dtype, concatenated(program.parts)
+    a, *parts = with_scales((program.a, *program.parts), program.lines)
+    dtype, b = program.a.dtype, concatenated(parts)
     options = Options(
         target=SM90,
         name=program.name,
@@ -142,7 +144,7 @@ def _trace(program: Program) -> TracedProgram:
         tf32=dtype is f32,
     )
     function = Function(Signature(program), options)
-    a = gathered(program.a, program.rows) if program.rows else program.a
+    a = gathered(a, program.rows) if program.rows else a
     offsets = Spec.dense(i32, program.parts[0].shape[:1])
     inputs = function.bind(
         a, grouped(b, offsets) if program.is_grouped else b, program.arguments, {}
@@ -204,7 +206,12 @@ def _examples(translation: Translation) -> list[Leaf]:
     def rows(node: Any) -> Tensor:
         return replace(leaf(node), strides=(1,), address=0)
 
-    leaves: list[Leaf] = [*translation.operands(leaf, turned, rows)]
+    def scales(given: BlockScales, is_swapped: bool) -> Tensor:
+        own, step = leaf(given.node), -1 if is_swapped else 1
+        shape = (leaf(given.unpadded).shape[1], own.shape[1]) if given.unpadded else own.shape
+        return replace(own, shape=shape[::step], strides=own.strides[::step])
+
+    leaves: list[Leaf] = [*translation.operands(leaf, turned, rows, scales)]
     leaves += starmap(leaf, translation.tensors.items())
     if sizes := [aten.example(aten.value_of(x)) for x in translation.names.words.values()]:
         leaves.append(Tensor(u8, (*sizes, 0), dense_strides((*sizes, 0)), 0, 0, "torch", None))

@@ -9,6 +9,7 @@ from evt.inductor import aten
 from evt.inductor.activations import with_activations
 from evt.inductor.program import Program, Ref, Step
 from evt.inductor.regions import Region
+from evt.inductor.scales import BlockScales, block_scales, has_outer_scales, scales_of
 from evt.inductor.shapes import Flat, Names
 from evt.ir.dims import ONE, ZERO, Dim
 from evt.ir.dtypes import DType, f32
@@ -25,6 +26,8 @@ class Translation:
         self.region, self.culprit = region, region.products[0]
         self.a, self.rows = aten.gathered_from(self.culprit)
         self.parts = [aten.operands_of(product)[1] for product in region.products]
+        found = list(filter(None, map(block_scales, region.products)))
+        self.scales = [*(a for a, _ in found[:1]), *(b for _, b in found)]  # a's, and each part's.
         *batch, m, n = aten.value_of(region.products[0]).shape
         self.names = Names(dict(zip("mnl", (m, n, *batch), strict=False)), symbols)
         self._rows = ZERO if batch else self.names.dim(m)
@@ -40,12 +43,21 @@ class Translation:
         self._first_place = len(self.tensors) + 1
 
     def operands(
-        self, plain: Callable[[Any], T], turned: Callable[[Any], T], rows: Callable[[Any], T]
+        self,
+        plain: Callable[[Any], T],
+        turned: Callable[[Any], T],
+        rows: Callable[[Any], T],
+        scales: Callable[[BlockScales, bool], T],
     ) -> list[T]:
-        """In the order of a call. `turned` is for weights that are copied to lie along k."""
+        """In the order of a call. `turned` is for weights that are copied to lie along k.
+
+        `scales` is also told whether their axes have to be swapped.
+        """
+        blocks = (scales(x, x.has_k_first == (place == 0)) for place, x in enumerate(self.scales))
         gathered = map(rows, filter(None, [self.rows]))
         parts = (turned(x) if self._is_turned(x) else plain(x) for x in self.parts)
-        return [plain(self.a), *parts, *gathered, *map(plain, filter(None, [self.offsets]))]
+        offsets = map(plain, filter(None, [self.offsets]))
+        return [plain(self.a), *parts, *blocks, *gathered, *offsets]
 
     def _is_turned(self, part: Any) -> bool:
         """Hopper's tensor cores take only 16-bit types along n."""
@@ -81,9 +93,10 @@ class Translation:
         return Program(
             a,
             tuple(parts),
+            lines=tuple(x.lines for x in self.scales),
             rows=rows,
             is_grouped=self.offsets is not None,
-            fast_accum=bool(aten.arguments_of(first).get("use_fast_accum")),
+            fast_accum=bool(aten.arguments_of(first).get("use_fast_accum") and not self.scales),
             tensors=tuple(specs),
             words=tuple(names.words),
             steps=with_activations(self._steps, self._first_place),
@@ -95,7 +108,7 @@ class Translation:
             return list(node.all_input_nodes)
         named = aten.arguments_of(node)
         added = named.get("input") if aten.name_of(node) == "addmm" else named.get("bias")
-        return [x for x in (added, named.get("scale_a"), named.get("scale_b")) if x is not None]
+        return [x for x in (added, *([] if self.scales else scales_of(node))) if x is not None]
 
     def _flat(self, node: Any) -> Flat:
         return Flat.of(aten.value_of(node), self._rows, self.names)
@@ -168,17 +181,11 @@ class Translation:
                 raise TraceError("it ignores its first argument")
             ref = ref if named["alpha"] == 1 else self._add("mul", ref, self._ref(named["alpha"]))
             return self._add("add", ref, self._ref(named["input"]), alpha=self._ref(named["beta"]))
-        if aten.name_of(node) == "_scaled_mm":
-            self._check_scales(node, named)
-            for scale in (named["scale_b"], named["scale_a"]):
+        if aten.name_of(node) in aten.SCALED and aten.dtype_of(node).size == 1:
+            raise TraceError("its result has 8 bits")
+        if aten.name_of(node) in aten.SCALED and not self.scales:
+            if not has_outer_scales(node):
+                raise TraceError("its scales are not f32, for blocks of 128 or for whole rows")
+            for scale in reversed(scales_of(node)):
                 ref = self._add("mul", ref, self._ref(scale), dtype=f32)
         return ref if named.get("bias") is None else self._add("add", ref, self._ref(named["bias"]))
-
-    def _check_scales(self, node: Any, named: Mapping[str, Any]) -> None:
-        m, n = self.names.shape(aten.value_of(node).shape)
-        for key, along in (("scale_a", (m, ONE)), ("scale_b", (ONE, n))):
-            shape = self.names.shape(aten.value_of(named[key]).shape)
-            if aten.dtype_of(named[key]) is not f32 or not (shape == along or set(shape) <= {ONE}):
-                raise TraceError("its scales are for blocks")
-        if aten.dtype_of(node).size == 1:
-            raise TraceError("its result has 8 bits")
