@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from evt.ir import Node
 from evt.ir.dtypes import f32
@@ -11,8 +11,11 @@ from evt.ir.ops import OPS, Op
 from evt.ir.reducers import (
     AMAX,
     AMIN,
+    ARGMAX,
     ENTROPY,
     LOGSUMEXP,
+    MAX,
+    MIN,
     NOWHERE,
     PROD,
     SHIFTED_LOGSUMEXP,
@@ -23,8 +26,11 @@ from evt.ir.reducers import (
 from evt.passes.arithmetic import Formula, as_node, formula
 from evt.passes.propagate import cast
 
-# Reduces another value over the same elements, and gives the result to each of them.
-Reduce = Callable[[Reducer, Node], Node]
+
+class Reduce(Protocol):
+    """Reduces another value over the same elements, and gives the result to each of them."""
+
+    def __call__(self, reducer: Reducer, value: Node, /, *positions: Node) -> Node: ...
 
 
 def through_op(op: Op, cotangent: Node, node: Node) -> list[Node | None]:
@@ -65,6 +71,9 @@ def through_reduction(
         factor = f.where(x == 0, 1.0, x)
         others_are_nonzero = over(SUM, x == 0) == (x == 0)
         return as_node(f.where(others_are_nonzero, g * (over(PROD, factor) / factor), 0.0))
+    if reducer in (MAX, MIN):
+        first = reduce(ARGMAX, as_node(x if reducer is MAX else -x), operands[1])
+        return as_node(f.where(Formula(operands[1]) == Formula(first), g, 0.0))
     assert reducer in (AMAX, AMIN)
     # Not `y`: another kernel computed that, and may have rounded `x` otherwise.
     is_extreme = x == over(reducer, x)

@@ -16,7 +16,7 @@ from evt.ir.dims import Dim
 from evt.ir.dtypes import Kind, f32
 from evt.ir.index import Index
 from evt.ir.product import Product
-from evt.ir.reducers import AMAX, AMIN, SHIFTED_LOGSUMEXP, SUM, Reducer
+from evt.ir.reducers import AMAX, AMIN, MAX, SHIFTED_LOGSUMEXP, SUM, Reducer
 from evt.ir.views import Bound, View
 from evt.passes.arithmetic import apply, constant, select
 from evt.passes.fold_loads import Elements
@@ -215,15 +215,16 @@ class Transposer:
             if action.reducer in (AMAX, AMIN) and action.domain is not None:
                 # Kept in memory, so that each phase compares the very same bits.
                 compared = _reduced(replace(action, axes=""), AMAX, operand)
-            find = self._forward_reduction if action.reducer is SHIFTED_LOGSUMEXP else _reduced
+            may_have_it = action.reducer in (SHIFTED_LOGSUMEXP, MAX)
+            find = self._forward_reduction if may_have_it else _reduced
             operands = compared, *positions
             value = through_reduction(action.reducer, value, node, operands, partial(find, action))
         self._send(operand, action.domain, total._replace(value=value))
 
-    def _forward_reduction(self, like: nodes.ReduceAxes, reducer: Reducer, value: Node) -> Node:
+    def _forward_reduction(self, like: nodes.ReduceAxes, reducer: Reducer, *operands: Node) -> Node:
         """The forward pass's own, if it has one: that is saved, and a new one takes another run."""
-        new = _reduced(like, reducer, value)
-        same = (x for x in self._graph.nodes if (x.action, x.operands) == (new.action, (value,)))
+        new = _reduced(like, reducer, *operands)
+        same = (x for x in self._graph.nodes if (x.action, x.operands) == (new.action, operands))
         return next(same, new)
 
 
@@ -239,11 +240,13 @@ def _are_opposite(left: Conditions, right: Conditions) -> bool:
     )
 
 
-def _reduced(like: nodes.ReduceGroup | nodes.ReduceAxes, reducer: Reducer, value: Node) -> Node:
-    return Node(replace(like, reducer=reducer), (value,), f32, name=reducer.name)
+def _reduced(like: nodes.ReduceGroup | nodes.ReduceAxes, reducer: Reducer, *operands: Node) -> Node:
+    return Node(
+        replace(like, reducer=reducer), operands, reducer.result_type(f32), name=reducer.name
+    )
 
 
-def _over_pair(reducer: Reducer, value: Node) -> Node:
+def _over_pair(reducer: Reducer, value: Node, *_: Node) -> Node:
     return apply("add" if reducer is SUM else "maximum", pick(0, value), pick(1, value))
 
 

@@ -1,7 +1,7 @@
 """The table of reductions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -104,6 +104,10 @@ ARGMAX = Reducer("argmax", _argmax, "evt::Argmax", -np.inf, _argmax_at)
 ENTROPY = Reducer("entropy", _entropy, "evt::Entropy", -np.inf)
 # The sum of the squared distances from the mean.
 SPREAD = Reducer("spread", lambda x, axes: _spread_at(x, 0, axes), "evt::Spread", 0, _spread_at)
+# The values of `amax` and `amin`, but of equal elements the first gets all of the gradient.
+MAX = replace(AMAX, name="max", with_positions=lambda x, _, axes: AMAX.numpy(x, axes))
+MIN = replace(AMIN, name="min", with_positions=lambda x, _, axes: AMIN.numpy(x, axes))
+WITHOUT_POSITIONS = {MAX: AMAX, MIN: AMIN}
 
-_ALL = SUM, PROD, AMAX, AMIN, LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX, ENTROPY, SPREAD
+_ALL = SUM, PROD, AMAX, AMIN, MAX, MIN, LOGSUMEXP, SHIFTED_LOGSUMEXP, ARGMAX, ENTROPY, SPREAD
 REDUCERS = {reducer.name: reducer for reducer in _ALL}

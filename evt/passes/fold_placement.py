@@ -254,7 +254,7 @@ class Placer:
         operands = [(piece.value, constant(action.reducer.identity_of(dtype), dtype))]
         if action.reducer.with_positions:
             (flat,) = reduced.then(View.reshape(extents, (volume(extents),))).coordinates
-            flat = flat if action.reducer is ARGMAX else Index()  # Others ask only if it has one.
+            flat = Index() if action.reducer is SPREAD else flat  # It asks only if there is one.
             operands.append((cast(self.elements.value(flat), i32), constant(NOWHERE, i32)))
         inside = self.elements.inside(reduced.bounds)
         return [select(inside, x, other) if reduced.bounds else x for x, other in operands]

@@ -10,6 +10,7 @@ from evt.ir.dtypes import DType, Kind, boolean, f32
 from evt.ir.evaluate import evaluate_math
 from evt.ir.nodes import Action, Node
 from evt.ir.ops import STAND_IN
+from evt.ir.reducers import WITHOUT_POSITIONS
 
 _MATH = (nodes.Pointwise, nodes.Cast)
 
@@ -20,11 +21,24 @@ def simplify(graph: Graph, target: Target, *, keeps_gradients: bool = False) -> 
     def rule(node: Node) -> Node:
         if node.action == nodes.Pointwise(STAND_IN) and not keeps_gradients:
             return node.operands[0]
-        node = _simplest(node)
+        node = _simplest(node if keeps_gradients else _without_positions(node))
         return seen.setdefault((node.action, node.operands, node.dtype), node)
 
     with np.errstate(all="ignore"):
         return _pass_as_floats(graph).rewrite(rule)
+
+
+def _without_positions(node: Node) -> Node:
+    """Where only the gradient needs them."""
+    action = node.action
+    if not isinstance(action, nodes.ReduceGroup | nodes.ReduceAxes):
+        return node
+    if (plain := WITHOUT_POSITIONS.get(action.reducer)) is None:
+        return node
+    name = plain.name if node.name == action.reducer.name else node.name
+    return replace(
+        node, action=replace(action, reducer=plain), operands=node.operands[:1], name=name
+    )
 
 
 def _simplest(node: Node) -> Node:

@@ -69,6 +69,15 @@ def moved_arguments(acc, transposed, wide, short):
     return torch.sin(acc * transposed.T + wide[:, 1::2] + F.pad(short, (2, 6), value=1.5))
 
 
+def first_of_ties(acc):
+    x = acc + (acc.clamp(-1, 1).round() - acc).detach()
+    fours, pairs = x.unflatten(-1, (-1, 4)), x[:, 0::2] + x[:, 1::2]
+    shifted = x - x.max(-1, keepdim=True).values
+    whole = *x.max(-1), x.min(0).values, x.sum(-1).max(0).values, shifted.logsumexp(-1)
+    parts = fours * fours.min(-1, keepdim=True).values, x.unflatten(0, (-1, 2)).max(1).values
+    return *whole, *parts, pairs.max(-1).values, pairs.min(0).values, x.max()
+
+
 LABELS = torch.tensor([3, 0, -100, 31, 7, 7])
 CASES = {
     "every_argument": (every_argument, normal(N), normal(M, 1), normal(), normal(M, N), 0.5),
@@ -77,6 +86,7 @@ CASES = {
     "parameter_math": (lambda acc, log_scale: acc * log_scale.exp() + log_scale, normal(N)),
     "sums": (lambda acc: (acc.sin().sum(-1), acc.cos().mean(0), (acc * acc).sum()),),
     "ties": (lambda acc: (acc.relu().amax(-1), acc.amin(0, keepdim=True), acc.abs().amax()),),
+    "first_of_ties": (first_of_ties,),
     "products": (lambda acc: (acc.prod(0), (1 + acc / 8).prod(-1)),),
     "cross_entropy": (lambda acc, b, y: F.cross_entropy(acc + b, y), normal(N), LABELS),
     "shifted": (lambda acc: (acc - acc.amax(-1, keepdim=True)).logsumexp(-1),),

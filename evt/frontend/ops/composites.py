@@ -225,12 +225,12 @@ def numel(x: Value) -> Any:
 
 def extreme(name: str, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
     """PyTorch's `max` or `min`: of everything, of two tensors, or along a dim with positions."""
-    pairwise, values, positions = {
-        "max": (fn.maximum, reductions.amax, reductions.argmax),
-        "min": (fn.minimum, reductions.amin, reductions.argmin),
+    pairwise, whole, values, positions = {
+        "max": (fn.maximum, reductions.amax, reductions.max_, reductions.argmax),
+        "min": (fn.minimum, reductions.amin, reductions.min_, reductions.argmin),
     }[name]
     if dim is None:
-        return values(x, None, keepdim)
+        return whole(x, None, keepdim)
     if (isinstance(dim, Value) and not dim.is_number) or hasattr(dim, "__dlpack__"):
         return pairwise(x, dim)
     return reductions.Extreme(values(x, dim, keepdim), positions(x, dim, keepdim))

@@ -6,7 +6,7 @@ from evt.ir import OPS, Node, nodes
 from evt.ir.dtypes import f32
 from evt.ir.graph import walk
 from evt.ir.ops import DETACH
-from evt.ir.reducers import AMAX, SHIFTED_LOGSUMEXP, Axes
+from evt.ir.reducers import AMAX, MAX, SHIFTED_LOGSUMEXP, Axes
 
 
 class Terms(NamedTuple):
@@ -56,7 +56,7 @@ def _log_softmax_of(node: Node, axes: Axes) -> Node | None:
             match _operands(shifted, "sub"):
                 case x, peak if peak.action == nodes.Pointwise(DETACH):
                     reductions = peak.operands[0], log_sum
-                    is_peak = reductions[0].action == nodes.Reduce(AMAX, axes)
+                    is_peak = reductions[0].action in [nodes.Reduce(r, axes) for r in (AMAX, MAX)]
                     if is_peak and all(_plain(each.operands[0]) is x for each in reductions):
                         return x
     return None

@@ -23,10 +23,13 @@ from evt.ir.reducers import (
     ARGMAX,
     ENTROPY,
     LOGSUMEXP,
+    MAX,
+    MIN,
     PROD,
     SHIFTED_LOGSUMEXP,
     SPREAD,
     SUM,
+    WITHOUT_POSITIONS,
     Axes,
     Reducer,
 )
@@ -101,6 +104,8 @@ def _sum(x: Value, axes: Axes) -> Value:
 
 
 def _extreme(reducer: Reducer, x: Value, axes: Axes) -> Value:
+    if x.dtype.kind is not Kind.FLOAT:
+        reducer = WITHOUT_POSITIONS.get(reducer, reducer)
     found = _reduce(reducer, x, axes)
     return stored_as_i32(found > 0, boolean) if x.dtype is boolean else found
 
@@ -117,7 +122,7 @@ def _logsumexp(x: Value, axes: Axes) -> Value:
         source, shift = x.node.operands
         is_detached = shift.action == Pointwise(DETACH)
         peak = shift.operands[0] if is_detached else shift
-        if peak.action == Reduce(AMAX, axes) and peak.operands == (source,):
+        if peak.action in (Reduce(AMAX, axes), Reduce(MAX, axes)) and peak.operands == (source,):
             result = _reduce(SHIFTED_LOGSUMEXP, Value(source), axes)
             # What is added is zero, with the peak's gradient.
             return result if is_detached else result + (apply_op(DETACH, Value(peak)) - Value(peak))
@@ -182,6 +187,8 @@ sum_ = _reduction("sum", _sum, "The sum over `dim`.", partial(_reduce, SUM))
 prod = _plain(PROD, _total, "The product over `dim`.")
 amax = _plain(AMAX, _extreme, "The largest element along `dim`.")
 amin = _plain(AMIN, _extreme, "The smallest element along `dim`.")
+max_ = _plain(MAX, _extreme, "The first of the largest elements along `dim`.")
+min_ = _plain(MIN, _extreme, "The first of the smallest elements along `dim`.")
 logsumexp = _reduction("logsumexp", _logsumexp, "`log(sum(exp(x)))` over `dim`, without overflow.")
 argmax = _reduction(
     "argmax", _argmax, "The first position of the largest element along `dim`, as i64."
