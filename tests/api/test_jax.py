@@ -11,6 +11,7 @@ from evt.build.library import Library
 from evt.compiler import lowering
 from evt.runtime.launcher import Launcher
 from tests.api.host_device import HostLauncher
+from tests.cases.checkpoints import example
 
 jax = pytest.importorskip("jax")
 pytestmark = pytest.mark.nvcc
@@ -157,3 +158,12 @@ def test_parts_leading_axes_and_a_captured_tracer():
         return evt.epilogue(fused)(a, evt.concatenated([first, second]))
 
     np.testing.assert_array_equal(layer(a, bias), (a @ first) * (a @ second) + bias)
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_packed_weights(transform):
+    fused = evt.epilogue(lambda acc: acc, name="fused")
+    format, tensors, weights = example("gptq_reordered")
+    b = evt.packed(format, **{name: jax.numpy.asarray(x) for name, x in tensors.items()})
+    identity = jax.numpy.eye(len(weights), dtype=np.float16)
+    np.testing.assert_array_equal(transform(lambda a, b: fused(a, b))(identity, b), weights)
