@@ -43,7 +43,7 @@ _WEIGHTS_AT_ONCE = 1 << 18  # Their temporaries stay in the processor's cache.
 Leaves = Mapping[str, Tensor | Spec]
 
 
-def packed(format: str, /, **tensors: object) -> PackedWeights:
+def packed(format: str, **tensors: object) -> PackedWeights:
     """Stands where `b` stands, and means a layer's 4-bit weights as a [k, n] matrix.
 
     `format` is "awq", "gptq", "gptq_v2", "compressed-tensors" or "mxfp4", and `tensors` have the

@@ -70,7 +70,7 @@ def test_experts(name):
 
 def test_indices_that_were_never_set_reorder_nothing():
     format, tensors, weights = example("asymmetric")
-    b = evt.packed(format, **tensors, weight_g_idx=np.full(128, -1))
+    b = evt.packed(format=format, **tensors, weight_g_idx=np.full(128, -1))
     np.testing.assert_array_equal(weights_of(b), weights)
 
 
