@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+import evt
+from evt.call import saved
 from evt.compiler import lowering
 from evt.frontend.arguments import frameworks
 from evt.frontend.arguments.tensors import Tensor
@@ -123,4 +125,18 @@ def install(monkeypatch):
     monkeypatch.setattr(driver, "is_current", lambda _: True)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: STREAM, raising=False)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=STREAM))
+    _forget_afterwards(monkeypatch)
     return device
+
+
+def _forget_afterwards(monkeypatch):
+    """What outlives a test must keep none of its launchers, which a test on a card would find."""
+    from evt.layers import experts
+
+    monkeypatch.setattr(saved, "_executables", {})
+    monkeypatch.setattr(saved, "_texts", {})
+    for shared in (*vars(evt.recipes).values(), *vars(experts).values()):
+        if isinstance(shared, evt.Epilogue):
+            fresh = evt.Epilogue(shared._given, shared._function.options)
+            for name in ("_function", "_shortcuts", "_variants"):
+                monkeypatch.setattr(shared, name, getattr(fresh, name))

@@ -8,7 +8,7 @@ import pytest
 from tests.cases import CASES
 
 GOLDEN = Path(__file__).parents[1] / "golden"
-# Pinned, so that a change to the cost model leaves the files alone.
+# Pinned, so that a change to the cost model leaves the files alone. Packed weights pin their own.
 CONFIGS = {
     "sm80": {"tile": (128, 128, 32)},
     "sm89": {"tile": (128, 128, 64)},
@@ -25,6 +25,7 @@ CHOSEN = {
         "qkv_to_cache",
         "experts",
         "scaled_experts",
+        "int4_zeros",
     ),
     "sm100": ("linear_gelu", "block_fp8"),
 }
@@ -34,7 +35,8 @@ CHOSEN = {
     ("target", "name"), [(target, name) for target, names in CHOSEN.items() for name in names]
 )
 def test_the_files_are_as_recorded(target, name, request):
-    kernel = replace(CASES[name], configs=CONFIGS).kernel(target)
+    case = CASES[name]
+    kernel = (case if case.layout else replace(case, configs=CONFIGS)).kernel(target)
     for suffix, text in ((".cu", kernel.source), (".h", kernel.header)):
         path = GOLDEN / target / f"{name}{suffix}"
         if request.config.getoption("--update-golden"):

@@ -55,13 +55,9 @@ def install(monkeypatch):
     device = host_device.install(monkeypatch)
     import torch
 
-    from evt.call import saved
     from evt.inductor import backend
 
     monkeypatch.setattr(backend, "find_obstacle", lambda _: None)
     monkeypatch.setattr(backend, "is_on_card", lambda _: True)
-    # These would hold the launchers of another test's device.
-    monkeypatch.setattr(saved, "_executables", {})
-    monkeypatch.setattr(saved, "_texts", {})
     torch.compiler.reset()
     return device
