@@ -1,8 +1,13 @@
 """Fits the SM90 cost model's constants to the times of `benchmarks.sweep`. It needs no GPU.
 
+    python -m benchmarks.sweep sweep.json --seed 7 --count 140  # On the card.
     python -m benchmarks.fit_model sweep.json
 
 It prints the constants for `evt/backend/sm90/cost_model.py`, and how well they choose.
+
+The sweep times the model's twelve best choices at drawn shapes, for six epilogues. The fit leaves
+every fifth shape out, and reports on those. Afterwards, give the drawn shapes of `workloads.py` a
+new seed, so that the benchmark still has shapes that the model has never seen.
 """
 
 import argparse

@@ -8,6 +8,7 @@ import pytest
 
 import evt
 from evt.compiler.options import Options
+from tests import traced_names
 from tests.manual import run_sample, samples
 from tests.released.surface import FENCED, blocks
 
@@ -53,7 +54,7 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("options.md", [field.name for field in fields(Options)]),
+        ("arguments.md", [field.name for field in fields(Options)]),
         ("targets.md", [field.name for field in fields(evt.Config)]),
         ("recipes.md", evt.recipes.__all__),
     ],
@@ -61,3 +62,10 @@ def test_the_readme_lists_every_page():
 def test_the_reference_is_complete(page, names):
     text = read(ROOT / "docs" / page)
     assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_table_of_what_traces_is_current(request):
+    page, table = ROOT / "docs" / "operations.md", traced_names.table()
+    if request.config.getoption("--update-golden"):
+        page.write_bytes(traced_names.TABLE.sub(table, read(page)).encode())
+    assert traced_names.TABLE.findall(read(page)) == [table], "pass --update-golden"

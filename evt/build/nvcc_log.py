@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 LOG = "build.log"
-# ptxas parks a few values outside the loops of many kernels.
+# ptxas parks a few values outside the loops of many kernels. Stack that a function uses by design,
+# as `sin` does for large arguments, is no spill.
 TRIVIAL_SPILL_BYTES = 64
 
 _ERRORS_SHOWN = 5

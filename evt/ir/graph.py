@@ -1,4 +1,7 @@
-"""The graph, and the two things that every pass does with it: walk it and rewrite it."""
+"""The graph, and the two things that every pass does with it: walk it and rewrite it.
+
+Nothing recurses over a graph, so long chains are legal.
+"""
 
 import math
 from collections import Counter

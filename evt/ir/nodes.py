@@ -1,4 +1,9 @@
-"""Nodes, and every action that a node can have, by the forms of the graph that allow it."""
+"""Nodes, and every action that a node can have, by the forms of the graph that allow it.
+
+A new action needs its forms in `verify.py` and its meaning in `evaluate.py`; a struct in
+`cutlass_library/evt/ops`; and a function in `backend/visitors/implementations.py`, or in a family's
+`nodes.py`, that gives its C++ type, arguments and shared memory.
+"""
 
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto

@@ -1,4 +1,18 @@
-"""The ways in which a product can be more than `a @ b`."""
+"""The ways in which a product can be more than `a @ b`.
+
+Calls, the C struct and the text form go by `Product.operands`. So a new kind of operand needs only:
+
+- a `Variant` here, and its meaning in `ir/operands.py`;
+- the function that users call, and its case in `split_operands`, which names the tensors that it
+  adds (`frontend/arguments/operands.py`);
+- those tensors' types and shapes (`frontend/trace/operands.py`);
+- their way into the `Problem` of `core/launch.hpp` (`backend/plan/problem.py`);
+- a loader, multiplier or scheduler in `cutlass_library/evt/sm90`, and in `backend/sm90` its C++
+  type and shared memory (`main_loop.py`), tiles (`candidates.py`) and costs (`cost_model.py`);
+- what autocast does to it (`torch/modes.py`), and its flag (`cli/request.py`).
+
+Other targets and `--types-only` refuse every variant, and gradients those without `has_gradient`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

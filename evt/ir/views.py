@@ -1,4 +1,8 @@
-"""The one layout abstraction: a map from the coordinates of a shape to those of a source."""
+"""The one layout abstraction: a map from the coordinates of a shape to those of a source.
+
+Where sizes are fixed, as in a tile, pycute's layouts do the algebra. They hold only integers, so
+elsewhere pycute's coordinate functions run on `Index`.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

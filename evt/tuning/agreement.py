@@ -1,4 +1,9 @@
-"""Whether two kernels, which may add in different orders, gave the same result."""
+"""Whether two kernels, which may add in different orders, gave the same result.
+
+Two values agree if they differ by at most a tolerance times the sum of the smaller magnitude and
+the result's median non-zero magnitude. The tolerance is 2^-8, or the type's epsilon if that is
+larger. Integers may differ by 1 more, booleans must be equal, and one element in 10,000 is excused.
+"""
 
 import numpy as np
 

@@ -1,4 +1,5 @@
-// Loads and stores in which each thread works out and checks its own addresses.
+// Loads and stores in which each thread works out and checks its own addresses. CUTLASS's nodes
+// take only plain, aligned matrices.
 //
 // They take any View: a generated struct with `kRank`, `kUnitAxis` (-1 for none), `kIsOptional`,
 // `Sizes`, and `at(sizes, l, m, n, lookups...)`, which gives the Place of a point of the product.

@@ -1,5 +1,6 @@
 // Reductions inside a tile. They use neither atomics nor shared memory: a warp combines what it
-// holds by shuffles, and every sum has one fixed order.
+// holds by shuffles, and every sum has one fixed order. CUTLASS's reductions use atomics, or need
+// their workspace cleared before each launch.
 #pragma once
 
 #include "../core/launch.hpp"

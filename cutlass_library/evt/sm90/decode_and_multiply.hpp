@@ -1,5 +1,8 @@
 // The multiplier for weights that are narrower than a. Only wgmma's left operand can come from
 // registers, so the operands are swapped. Each 64 steps are decoded while the last 64 multiply.
+//
+// CUTLASS's main loop for this needs CuTe. Here a decoder picks its own rows of a stage, so far
+// columns can pair up although the operands are swapped.
 #pragma once
 
 #include "decode.hpp"

@@ -1,5 +1,6 @@
 // The host of a visitor tree in evt's SM90 kernel. It makes the calls that CUTLASS's collective
-// epilogue makes, and like that it loads one tile, C, and stores one, D, by itself.
+// epilogue makes, and like that it loads one tile, C, and stores one, D, by itself. That one needs
+// CuTe, and has the product's rows on the instruction's fixed axis, so it could not swap operands.
 //
 // Each warp group has one, with its own buffers and producer warp, and never waits for the other.
 #pragma once

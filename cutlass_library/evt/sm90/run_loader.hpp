@@ -1,5 +1,10 @@
 // Brings b into the stages in runs of columns, each of which may come from anywhere: from far
 // apart in one tensor, or from several tensors that stand side by side.
+//
+// A run is a few neighbouring columns, which TMA moves as one box. Where far columns meet, a run of
+// first partners is followed by the run of their second ones. Both then have their sums in the same
+// thread, and `Tile::sum_for` hands them to the epilogue in turns. So the tree sees ordinary pairs,
+// and no value moves. evt/ir/pairing.py has the same order for the graph's views.
 #pragma once
 
 #include "stage.hpp"

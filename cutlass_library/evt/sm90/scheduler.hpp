@@ -2,6 +2,9 @@
 //
 // A scheduler's `Params` are arranged on the host. On the device, every warp that needs the block's
 // jobs has a scheduler of its own, and all of them give the same sequence.
+//
+// CUTLASS's schedulers compute the padding of their last panel and of an odd last row of tiles. Its
+// grouped kernel needs arrays of pointers, with which several nodes do not work.
 #pragma once
 
 #include "../core/launch.hpp"

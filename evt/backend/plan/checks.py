@@ -1,4 +1,8 @@
-"""What the launcher checks before it touches the GPU, and the strides of dense tensors."""
+"""What the launcher checks before it touches the GPU, and the strides of dense tensors.
+
+CUTLASS's `can_implement` sees neither addresses nor strides, and a bad TMA descriptor gives no
+status. So the launcher has to check these itself.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

@@ -1,6 +1,9 @@
 """The cost model that picks a Hopper kernel. Times are in cycles of one multiprocessor.
 
 It works on arrays, with an entry for each configuration, and for each size if there are several.
+
+Its constants are fitted to an H100, except the cost of decoding. It knows no cost of gathering or
+of scales. `benchmarks/fit_model.py` says how to fit them again.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""Random numbers that depend only on a seed and on the element's position."""
+"""Random numbers that depend only on a seed and on the element's position.
+
+With the last steps of SplitMix64 as `wide`, and those of MurmurHash3 as `narrow`, a row's key is
+`wide(wide(seed) + row)`. An element's bits are `narrow(narrow(low + column) ^ high)` of the key's
+halves, and its number is `(bits % 2**23 + 0.5) / 2**23`.
+"""
 
 from functools import partial
 

@@ -21,7 +21,7 @@ def test_bits_depend_only_on_seed_row_and_column():
     assert (draw(12, 40, seed=5 + 2**32) != whole).all()
 
 
-def test_the_bits_are_those_of_the_manuals_formula():
+def test_the_bits_are_those_of_the_documented_formula():
     def mix(x, steps, bits):
         for shift, factor in steps:
             x = (x ^ x >> shift) * factor % 2**bits
