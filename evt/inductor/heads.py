@@ -169,7 +169,8 @@ def _follow(product: Any) -> Head | None:
     while (node := _only_user(chain[-1])) and _name(node) != "cross_entropy":
         name, before, after = _name(node), _value(chain[-1]), _value(node)
         others = [x for x in node.args if x is not chain[-1]]
-        if name in _ARITHMETIC and not node.kwargs and len(others) == len(node.args) - 1:
+        # With a third argument, `add` scales one of the others.
+        if name in _ARITHMETIC and not node.kwargs and len(node.args) - 1 == len(others) <= 1:
             is_in_order = node.args[0] is chain[-1] or name in ("add", "mul")
             if not is_in_order or not all(_is_by_class(x, before) for x in others):
                 return None

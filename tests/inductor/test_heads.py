@@ -133,6 +133,14 @@ def test_what_is_a_head(device, with_heads, function):
     assert bool(device.launches) == (function in FUSED)
 
 
+@pytest.mark.filterwarnings("ignore:This overload of add is deprecated")
+def test_an_addition_with_a_factor_is_no_step(with_heads):
+    def function(h, w, bias, labels):
+        return F.cross_entropy(F.linear(h, w).add(3, bias)[0], labels[0])
+
+    assert_as_accurate(outcomes(with_heads(function), values := inputs()), function, values)
+
+
 def test_the_loss_of_each_token_for_evaluation(device, with_heads):
     def function(h, w, bias, labels):
         return F.cross_entropy(F.linear(h, w).permute(0, 2, 1), labels, reduction="none")
