@@ -11,7 +11,8 @@ import torch
 
 import evt
 from evt.frontend.arguments.operands import PackedWeights, Scaled, leading_tensor
-from evt.ir.errors import ArgumentError, ShapeError
+from evt.ir.errors import ArgumentError
+from evt.layers.checks import check_layer, tensors_of
 from evt.recipes.gated import gated_backward, swiglu
 from evt.recipes.quantized import swiglu_block_fp8
 from evt.torch.groups import products_by_group
@@ -26,7 +27,7 @@ def moe(x: Any, w13: Any, w2: Any, topk_ids: Any, topk_weights: Any) -> Any:
     tensors, or `evt.packed`. If `x` is `evt.scaled` too, both products are in FP8.
     """
     x, w13, w2 = autocast(x), autocast(w13), autocast(w2)
-    _check(x, w13, w2, topk_ids, topk_weights)
+    check_layer(x, w13, w2, topk_ids, topk_weights)
     shape, weights = leading_tensor(x).shape, topk_weights.flatten()
     ids = topk_ids.reshape(-1, topk_ids.shape[-1])
     if isinstance(x, Scaled):
@@ -51,7 +52,7 @@ class _Routing(NamedTuple):
 
 
 def _route(ids: Any, w13: Any) -> _Routing:
-    experts = _tensors(w13)[0].shape[0]
+    experts = tensors_of(w13)[0].shape[0]
     ids = ids.masked_fill(ids < 0, experts)
     in_order, slots = ids.flatten().sort(stable=True)
     numbers = torch.arange(experts, dtype=ids.dtype, device=ids.device)
@@ -106,7 +107,7 @@ def _forward(
 
 def _by_token(a: Any, b: Any, routing: _Routing, weights: Any) -> Any:
     """Each row of `a` times its expert's `b`, summed over the slots of each token."""
-    like, (tokens, top), width = leading_tensor(a), routing.ids.shape, _tensors(b)[0].shape[-1]
+    like, (tokens, top), width = leading_tensor(a), routing.ids.shape, tensors_of(b)[0].shape[-1]
     dtype = torch.bfloat16 if isinstance(a, Scaled) else like.dtype
     by_slot = like.new_empty((tokens * top, width), dtype=dtype)
     to_slots(a, evt.grouped(b, routing.ends), routing.slots, weights, out=by_slot)
@@ -144,7 +145,7 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _as_rows(tensor: Any) -> Any:
-    return tensor.reshape(-1, tensor.shape[-1])
+    return tensor.reshape(-1, tensor.shape[-1]).contiguous()
 
 
 def _as_b(weights: Any) -> Any:
@@ -154,44 +155,6 @@ def _as_b(weights: Any) -> Any:
     return weights if isinstance(weights, PackedWeights) else weights.mT
 
 
-def _tensors(operand: Any) -> list[Any]:
-    return list(operand[:2]) if isinstance(operand, Scaled | PackedWeights) else [operand]
-
-
 def _needs_gradient(*operands: Any) -> bool:
-    tensors = [tensor for operand in operands for tensor in _tensors(operand)]
+    tensors = [tensor for operand in operands for tensor in tensors_of(operand)]
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-
-
-def _check(x: Any, w13: Any, w2: Any, ids: Any, weights: Any) -> None:
-    given = {"x": x, "w13": w13, "w2": w2, "topk_ids": ids, "topk_weights": weights}
-    for name, operand in given.items():
-        tensors = [operand] if name.startswith("topk") else _tensors(operand)
-        rank = 3 if name.startswith("w") else max(getattr(leading_tensor(x), "ndim", 0), 1)
-        if not all(isinstance(each, torch.Tensor) for each in tensors):
-            raise ArgumentError(f"`{name}` must be PyTorch's, not {type(tensors[0]).__name__}")
-        if any(each.ndim != rank for each in tensors):
-            raise ShapeError(f"`{name}` has shape {list(tensors[0].shape)}, but needs {rank} axes")
-    if ids.dtype not in (torch.int32, torch.int64) or not weights.is_floating_point():
-        raise ArgumentError(
-            f"`topk_ids` must be int32 or int64 and `topk_weights` floats, not {ids.dtype} and "
-            f"{weights.dtype}; the ids come first"
-        )
-    *tokens, hidden = leading_tensor(x).shape
-    if ids.shape != weights.shape or list(ids.shape[:-1]) != tokens or not ids.shape[-1]:
-        raise ShapeError(
-            f"`topk_ids` is {list(ids.shape)} and `topk_weights` {list(weights.shape)}, but both "
-            f"must be {tokens} and then the experts of each token"
-        )
-    up, down = _shape_as_shipped(w13), _shape_as_shipped(w2)
-    if up != [down[0], 2 * down[2], hidden] or down[1] != hidden:
-        raise ShapeError(
-            f"`w13` is {up} and `w2` {down}, but they must be [experts, 2 * inner, {hidden}] and "
-            f"[experts, {hidden}, inner]"
-        )
-
-
-def _shape_as_shipped(weights: Any) -> list[int]:
-    experts, rows, columns = _tensors(weights)[0].shape
-    is_packed = isinstance(weights, PackedWeights)
-    return [experts, columns, 2 * rows] if is_packed else [experts, rows, columns]

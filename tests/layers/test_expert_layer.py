@@ -54,6 +54,14 @@ def test_it_compiles_whole_and_so_never_reads_the_device():
         (lambda x, w13, w2, ids, p: (x, w13[0], w2, ids, p), "`w13` .* needs 3 axes"),
         (lambda x, w13, w2, ids, p: (x, w13, w2, ids[1:], p[1:]), r"both must be \[4\]"),
         (lambda x, w13, w2, ids, p: (x, w13, w2, ids.tolist(), p), "`topk_ids` must be PyTorch's"),
+        (lambda x, w13, *rest: (x.float(), w13.requires_grad_(), *rest), "`x` is torch.float32"),
+        (lambda x, w13, w2, *rest: (x, w13, w2.half(), *rest), "`w2` is torch.float16"),
+        (lambda x, w13, w2, *rest: (x, w13[:, :40], w2[..., :20], *rest), "inner size of 8"),
+        (lambda x, *rest: (experts.block_fp8(x, 1)[0], *rest), "`w13` must be FP8 too"),
+        (
+            lambda x, w13, w2, *rest: (x, w13, evt.scaled(w2, w2[:, :1, :2], (128, 128)), *rest),
+            r"scales of `w2` are \[5, 1, 2\], but must be \[5, 2, 1\]",
+        ),
         (
             lambda x, w13, w2, ids, p: (x, experts.int4(w13)[0], w2, ids, p.requires_grad_()),
             "quantised experts have no gradient",
@@ -63,6 +71,23 @@ def test_it_compiles_whole_and_so_never_reads_the_device():
 def test_refusals_name_their_cause(change, message):
     with pytest.raises(evt.Error, match=message):
         evt.torch.moe(*change(*layer(4)))
+
+
+@pytest.mark.parametrize(
+    ("scales", "block", "message"),
+    [((2, 1, 2), (128, 128), r"blocks of \(1, 128\)"), ((100, 2, 2), (1, 128), "must be")],
+)
+def test_scales_that_would_fit_only_once_flattened(scales, block, message):
+    x, w13, w2, ids, weights = layer(200)
+    x = evt.scaled(x.view(2, 100, -1).to(experts.FP8), torch.rand(scales), block)
+    w13, w2 = (experts.block_fp8(each, 128)[0] for each in (w13, w2))
+    with pytest.raises(evt.Error, match=message):
+        evt.torch.moe(x, w13, w2, ids.view(2, 100, -1), weights.view(2, 100, -1))
+
+
+def test_tokens_in_any_layout():
+    x, *rest = layer(7)
+    experts.check_with_gradients(evt.torch.moe, (x.T.contiguous().T, *rest))
 
 
 def test_the_benchmark_compares_one_function():
