@@ -8,7 +8,8 @@ from evt.frontend.ops import indexing, reductions, views
 from evt.frontend.ops.composites import as_float, detach, only_defaults, size
 from evt.frontend.ops.norms import peak_and_log_sum
 from evt.frontend.trace.value import Value, ValueLike, as_number, as_value
-from evt.ir.errors import TraceError
+from evt.ir.dtypes import Kind
+from evt.ir.errors import ShapeError, TraceError
 
 # PyTorch's binary cross-entropy keeps logarithms above the first, and p (1 - p) above the second.
 _LEAST_LOGARITHM, _LEAST_VARIANCE = -100.0, 1e-12
@@ -102,20 +103,41 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: ValueLike = 0.0,
 ) -> Value:
-    logits = as_value(logits)
+    logits, target = as_value(logits), as_value(target)
+    old: dict[str, Any] = {"size_average": size_average, "reduce": reduce}
+    if (share := as_number(label_smoothing)) is not None and not 0 <= share <= 1:
+        raise TraceError(f"label_smoothing must be between 0 and 1, not {share}")
+    if target.dtype.kind is Kind.FLOAT:
+        losses = _by_probabilities(logits, target, weight, label_smoothing)
+        return _reduced(losses, reduction, None, **old)
     chosen = _at_target(logits, target)
     peak, log_sum = peak_and_log_sum(logits, 1)
     losses, spread = peak - chosen + log_sum, None
-    if (share := as_number(label_smoothing)) != 0:
-        if share is not None and not 0 < share <= 1:
-            raise TraceError(f"label_smoothing must be between 0 and 1, not {share}")
+    if share != 0:
         # The sum of `weight * (peak - logits + log_sum)`, multiplied out.
         if weight is None:
             spread = peak - reductions.mean(logits, 1, True) + log_sum
         else:
-            line = views.reshape(as_value(weight), (size(logits, 1), *[1] * (logits.ndim - 2)))
+            line = _along_classes(weight, logits)
             usual = reductions.mean(line)
             spread = usual * peak - reductions.mean(logits * line, 1, True) + usual * log_sum
         losses, spread = losses * (1 - as_value(label_smoothing)), spread * label_smoothing
-    old: dict[str, Any] = {"size_average": size_average, "reduce": reduce}
     return _by_class(losses, target, spread, weight, ignore_index, reduction, **old)
+
+
+def _by_probabilities(logits: Value, target: Value, weight: Any, smoothing: ValueLike) -> Value:
+    """The sum of `shares * (peak - logits + log_sum)`, multiplied out."""
+    if not views.unify_shapes(logits.node.shape, target.node.shape):
+        raise ShapeError("a target of floats gives probabilities, so it needs the logits' shape")
+    shares = as_float(target)
+    if as_number(smoothing) != 0:
+        shares = shares * (1 - as_value(smoothing)) + as_value(smoothing) / size(logits, 1)
+    if weight is not None:
+        shares = shares * _along_classes(weight, logits)
+    peak, log_sum = peak_and_log_sum(logits, 1)
+    total, expected = (reductions.sum_(x, 1, True) for x in (shares, shares * logits))
+    return views.squeeze(total * peak - expected + total * log_sum, 1)
+
+
+def _along_classes(weight: Any, logits: Value) -> Value:
+    return views.reshape(as_value(weight), (size(logits, 1), *[1] * (logits.ndim - 2)))
