@@ -84,8 +84,8 @@ class Snapshot(Function):
         arguments = leaves if given is structure else structure.arrange(given, leaves)
         inputs = Inputs.of(a, b, arguments, structure)
         if inputs.variants != product.variants:
-            wanted = " and ".join(x.spelling for x in product.variants) or "plain operands"
-            raise ArgumentError(f"{self.trace.name} was lowered for {wanted}")
+            wanted = " and ".join(dict.fromkeys(x.spelling for x in product.variants))
+            raise ArgumentError(f"{self.trace.name} was lowered for {wanted or 'plain operands'}")
         is_k_major = product.b.unit_axis == len(product.b.shape) - 2
         return inputs.with_k_major_b_if_free() if is_k_major else inputs
 
