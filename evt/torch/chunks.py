@@ -46,7 +46,12 @@ def call_with_gradients(
     return both[: len(executable.results)], both[len(executable.results) :]
 
 
-def _compute(
+def _compute(executable: Executable, values: Sequence[Any], *rest: Any) -> list[Any]:
+    with torch.autocast(values[0].device.type, enabled=False):
+        return _by_chunks(executable, values, *rest)
+
+
+def _by_chunks(
     executable: Executable,
     values: Sequence[Any],
     needs: Sequence[bool],
@@ -83,10 +88,9 @@ def _compute(
 
     count = len(graph.results)
     step = _rows_in_chunk(m, *(x.evaluate(sizes) for x in (graph.product.l, graph.product.n)))
-    with torch.autocast(values[0].device.type, enabled=False):
-        for start in range(0, max(m, 1), step):
-            pieces.append(take(slice(start, start + step)))
-            totals = pieces[-1][count:]
+    for start in range(0, max(m, 1), step):
+        pieces.append(take(slice(start, start + step)))
+        totals = pieces[-1][count:]
 
     parameters, parts = (*graph.results, *inputs), range(1, first)
     whole_ones = [
