@@ -18,7 +18,7 @@ from evt.frontend.trace.symbols import Operand, Symbols
 from evt.frontend.trace.type_lookups import with_type_lookups
 from evt.frontend.trace.value import Value
 from evt.ir import Graph
-from evt.ir.dims import Dim, Guard
+from evt.ir.dims import Guard
 from evt.ir.dtypes import DType, bf16
 from evt.ir.errors import Error, Location, ShapeError, TraceError
 from evt.ir.nodes import Accumulator, Argument, Node, Reshape, Scalar
@@ -143,10 +143,7 @@ def _finish(
     outputs: tuple[Node, ...],
 ) -> Graph:
     sizes, product = builder.sizes, builder.product
-    # Nothing tied these axes to a size that varies, so they are there to broadcast.
-    for name, example in sizes.examples.items():
-        if example == 1 and name not in PRODUCT_SIZES and name not in sizes.bindings:
-            sizes.specialize(Dim.of(name))
+    sizes.fix_free_ones()
     product = product.substitute(sizes.bindings)
     arguments = tuple(replace(x, spec=x.spec.substitute(sizes.bindings)) for x in parameters)
     results = tuple(

@@ -95,6 +95,19 @@ class Sizes:
             self.unify(dim, Dim.of(example))
         return example
 
+    def fix_free_ones(self) -> None:
+        """Axes of size 1 that nothing has tied to a size that varies are there to broadcast."""
+        ones = [x for x, size in self.examples.items() if size == 1 and x not in PRODUCT_SIZES]
+        stated = (guard.substitute(self.bindings) for guard in self._guards)
+        equations = [x for x in stated if x.relation == "==" and not x.symbols.isdisjoint(ones)]
+        for name in ones:
+            if name not in self.bindings:
+                self.specialize(Dim.of(name))
+        # With fewer unknowns they may have a solution, as for `labels.flatten()` in a batch of one.
+        for guard in equations:
+            self.location = guard.location
+            self.unify(guard.left, guard.right)
+
     def divide(self, dividend: Dim, divisor: Dim) -> Dim | None:
         """The exact quotient, guarded. None if there is known to be a remainder."""
         if len(self.resolve(divisor).terms) > 1 and (number := self.specialize(divisor)):

@@ -62,6 +62,10 @@ def with_z_loss(acc, labels, scale):
     return F.cross_entropy(logits, labels, reduction="sum") + logits.logsumexp(-1).square().mean()
 
 
+def distilled(acc, teacher, weight):
+    return F.cross_entropy(acc, teacher, weight, label_smoothing=0.1)
+
+
 # With their arguments, and whether they go by chunks.
 LOSSES = [
     (cross_entropy, lambda: (normal(N), labels_of(M)), True),
@@ -69,6 +73,8 @@ LOSSES = [
     (with_z_loss, lambda: (labels_of(M), normal(M, 1)), True),
     (lambda acc, y: F.cross_entropy(acc, y.view(-1)), lambda: (labels_of(3, 100),), True),
     (lambda acc, y: F.cross_entropy(acc, y.T.flatten()), lambda: (labels_of(3, 100),), False),
+    (lambda acc, p: F.cross_entropy(acc, p), lambda: (normal(M, N).detach().softmax(-1),), True),
+    (distilled, lambda: (normal(M, N), normal(N).detach().abs()), True),
     (lambda acc, y: F.mse_loss(acc, y), lambda: (normal(M, N),), True),
     (lambda acc, w: (acc * w).sum(), lambda: (normal(N),), True),
     (lambda acc: acc.unflatten(-1, (-1, 2)).sum(-1).square().sum(), tuple, True),
@@ -92,7 +98,7 @@ def test_what_goes_by_chunks(device, small_chunks, function, arguments, is_chunk
     assert any("_chunk_" in plan.interface.name for plan, _ in device.builds) == is_chunked
 
 
-@pytest.mark.parametrize("leading", [(3, 100), (2, 3, 50), (M, 1), (0,)])
+@pytest.mark.parametrize("leading", [(3, 100), (2, 3, 50), (1, M), (M, 1), (0,)])
 def test_leading_axes(device, small_chunks, leading):
     def function(acc, labels, shift):
         logits = acc.flatten(0, -2) + shift.flatten(0, -2)
@@ -102,6 +108,26 @@ def test_leading_axes(device, small_chunks, leading):
     compare(evt.epilogue(function, tf32=True, fast_math=False), function, *values)
     # The rows of a batch entry are cut, so it needs several.
     assert leading[-1] == 1 or all("_chunk_" in plan.interface.name for plan, _ in device.builds)
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels"), [((1, M), (1, M)), ((M, 1), (M, 1)), ((M,), (1, M)), ((3, 100), (M, 1))]
+)
+def test_flattened_labels_with_an_axis_of_one(small_chunks, rows, labels):
+    def function(acc, labels):
+        return F.cross_entropy(acc.view(-1, acc.size(-1)), labels.view(-1))
+
+    fused = evt.epilogue(function, tf32=True, fast_math=False)
+    compare(fused, function, quarters(*rows, K), quarters(K, N), labels_of(*labels))
+    compare(fused, function, quarters(2, 150, K), quarters(K, N), labels_of(2, 150))
+
+
+def test_a_backward_pass_under_autocast(small_chunks):
+    x, w = (quarters(size, K, dtype=torch.float16) for size in (M, N))
+    loss = evt.epilogue(cross_entropy)(x, w.T, normal(N), labels_of(M))
+    expected = torch.autograd.grad(loss, (x, w), retain_graph=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert all(map(torch.equal, torch.autograd.grad(loss, (x, w)), expected))
 
 
 @pytest.mark.parametrize("used", [[0], [1], [0, 1]])
