@@ -15,12 +15,14 @@ from evt.autodiff.differentiate import (
 from evt.autodiff.row_sums import as_row_sum
 from evt.compiler.lowering import Specs, Traced, with_specs
 from evt.compiler.memo import Memo
-from evt.ir import Form, Graph, Target
+from evt.ir import Form, Graph, Node, Target
 from evt.ir.dims import Dim
-from evt.ir.dtypes import f16
+from evt.ir.dtypes import Kind, f16
 from evt.ir.errors import Error
+from evt.ir.graph import walk
 from evt.ir.nodes import Accumulator, Store
 from evt.ir.product import Product
+from evt.ir.reducers import MAX, MIN
 from evt.passes.simplify import simplify
 
 
@@ -69,8 +71,10 @@ class Derivative:
         self.graph = simplify(elements, target, keeps_gradients=True)
         has_tile = any(store.domain is None for _, store in self.graph.find(Store))
         may_keep = has_tile if keeping is Keeping.BESIDE_A_TILE else keeping is Keeping.ALWAYS
-        self._keeps = may_keep and _is_depth_free(self.graph)
         self.results = differentiable_results(self.graph, wanted)
+        self._keeps = (
+            may_keep and _is_depth_free(self.graph) and _outlasts_rounding(self.graph, self.results)
+        )
         # Fewer cotangents never need more saved than all of them do.
         self.complete = self.gradients(self.results)
         self.saved = self.complete.backward.saved
@@ -126,6 +130,23 @@ class Derivative:
             # The user's tile may be too large for more tensors than it was chosen for.
             config_is_hint=True,
         )
+
+
+def _outlasts_rounding(graph: Graph, results: frozenset[int]) -> bool:
+    """Not if these results go by positions that the product decides, as `topk` and `max` do.
+
+    From rounded sums the backward pass would find others than the forward pass has returned.
+    """
+    if kept_type(graph.product) is graph.product.accumulator:
+        return True
+    decided: set[Node] = set()
+    for node in walk(node for node, store in graph.find(Store) if store.result in results):
+        if isinstance(node.action, Accumulator) or not decided.isdisjoint(node.operands):
+            decided.add(node)
+    return not any(
+        node.dtype.kind is Kind.INTEGER or getattr(node.action, "reducer", None) in (MAX, MIN)
+        for node in decided
+    )
 
 
 def _is_depth_free(graph: Graph) -> bool:

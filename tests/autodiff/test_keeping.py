@@ -93,6 +93,21 @@ def test_a_softmax_of_large_rounded_logits_still_sums_to_one():
     )
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda acc: acc.topk(2), lambda acc: (*acc.max(-1, keepdim=True), acc.relu())],
+    ids=["topk", "max"],
+)
+def test_a_gradient_goes_to_the_index_that_was_returned(function):
+    a, b = torch.zeros(1, DEEP), torch.zeros(DEEP, N)
+    # In bf16 all the sums are 1.
+    a[0, :2], b[0], b[1] = 1, 1, torch.arange(N) / 2**14
+    b = b.bfloat16().requires_grad_()
+    values, indices, *_ = evt.epilogue(function)(a.bfloat16(), b)
+    values[0, 0].backward()
+    assert b.grad[0].nonzero().item() == indices[0, 0] == N - 1
+
+
 def test_a_function_that_only_reduces_keeps_no_tile(device):
     evt.epilogue(lambda acc: torch.logsumexp(acc, -1))(*operands(DEEP)).sum().backward()
     assert all(len(result.spec.shape) < 2 for result in device.builds[0][0].graph.results)
