@@ -19,3 +19,9 @@ def capability_of_card(name: str) -> int | None:
     patterns = {x: rf"(nvidia )?(geforce )?({names})( .*)?" for x, names in _NAMES.items()}
     words = re.sub("[-_]", " ", name)
     return next((x for x, pattern in patterns.items() if re.fullmatch(pattern, words)), None)
+
+
+def split_cards(text: str) -> list[str]:
+    """Two for "A100 H100", and one for "H100 PCIe"."""
+    words = text.split()
+    return words if words and all(capability_of_card(x.lower()) for x in words) else [text]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from evt.backend.cards import capability_of_card
+from evt.backend.cards import capability_of_card, split_cards
 from evt.ir import Target
 from evt.ir.dims import ONE
 from evt.ir.dtypes import DType, bf16, e4m3, e5m2, f16, f32, i8
@@ -88,7 +88,7 @@ def get_targets(names: object) -> list[Target]:
     words = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     between = re.compile(r"[,;]|(?<=\d)\s+(?=sm|\d+\.\d)")
     parts = (part for word in words for part in between.split(str(word).strip(",; ")))
-    return list(dict.fromkeys(map(get_target, parts)))
+    return list(dict.fromkeys(get_target(name) for part in parts for name in split_cards(part)))
 
 
 def target_for_capability(capability: int, operand: DType | None = None) -> Target:

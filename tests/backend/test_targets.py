@@ -35,6 +35,7 @@ def test_a_target_has_many_spellings(spelling):
         ("NVIDIA A100-SXM4-80GB, A10G, RTX A6000, NVIDIA GeForce RTX 3090 Ti", ["sm80"]),
         ("L40S, rtx_4090, RTX 6000 Ada Generation, RTX5090", ["sm89"]),
         ("B200;GB300", ["sm100"]),
+        ("A100 H100", ["sm80", "sm90"]),
         ("8.0 9.0+PTX", ["sm80", "sm90"]),
         ("sm 90 sm80", ["sm90", "sm80"]),
     ],
