@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 from evt.backend.emit.bundle import Bundle, Choice, bundle_dispatch, bundle_kernel, bundle_types
@@ -64,16 +63,7 @@ def bundle_of(
         if stock:
             return bundle_stock(plan, lowered.last_element_form(), lowered.traced.options.fast_math)
         return bundle_types(plan)
-    counts = None if m is None else _counts(m)
+    counts = None if m is None else row_counts(m, _MOST_COUNTS)
     choices = [export.choice(counts) for export in exports]
     only, *others = (plan for choice in choices for plan in choice.plans.values())
     return bundle_dispatch(choices) if others else bundle_kernel(only)
-
-
-def _counts(m: int | Iterable[int]) -> list[int]:
-    given = list(islice(m, _MOST_COUNTS + 1)) if isinstance(m, Iterable) else [m]
-    if len(given) > _MOST_COUNTS:
-        raise ArgumentError(
-            f"give at most {_MOST_COUNTS} values of m; any larger m gets the last one's kernel"
-        )
-    return row_counts(given)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from evt.backend.config import Config
@@ -57,13 +57,20 @@ def prebuild(function: Function, inputs: Inputs, out: Any, m: Any) -> dict[Compi
     return {x: traces[x.lowered] for kernels in chosen.values() for x in kernels}
 
 
-def row_counts(m: Any) -> list[int]:
+def row_counts(m: Any, most: int | None = None) -> list[int]:
     try:
-        counts = sorted(set(map(operator.index, m if isinstance(m, Iterable) else [m])))
+        given = list(islice(m, most and most + 1)) if isinstance(m, Iterable) else [m]
+        counts = sorted(set(map(operator.index, given)))
     except TypeError:
-        counts = []
+        given = counts = []
+    if most and len(given) > most:
+        raise ArgumentError(
+            f"give at most {most} values of m; any larger m gets the last one's kernel"
+        )
     if not counts or counts[0] < 0:
-        raise ArgumentError(f"`m` must be numbers of rows, such as range(1, 4097), not {m!r}")
+        raise ArgumentError(f"`m` must be numbers of rows, such as range(1, 4097), not {m!r:.60}")
+    if counts[-1] >= 2**31:
+        raise ArgumentError(f"m must be below 2^31, not {counts[-1]}")
     return counts
 
 

@@ -27,7 +27,7 @@ def emit(
         Path, Option("--output", "-o", metavar="DIR", help="Where the files go.")
     ] = Path(),
     rows: Annotated[
-        str | None,
+        list[str] | None,
         Option("--m", "-m", metavar="ROWS", help="As in 1:8192: pick the kernel by m, at launch."),
     ] = None,
     types_only: Annotated[
@@ -47,7 +47,7 @@ def emit(
     if names_a_source(folder := folder.expanduser()):
         wanted = shlex.join(["-o", str(folder.parent), "--name", folder.stem])
         raise ArgumentError(f"-o names a folder, since there are several files; write {wanted}")
-    m = None if rows is None else read_rows(rows)
+    m = read_rows(",".join(rows)) if rows else None
     exports = [export_of(kernel) for kernel in request.lower()]
     bundle = bundle_of(exports, m, types_only, stock)
     if m is not None:

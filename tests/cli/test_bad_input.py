@@ -59,6 +59,7 @@ def refusal(run, *words):
         ((*BIASED, "--m", "1:"), "as in 1:8192"),
         ((*BIASED, "--m", "-4"), "as in 1:8192"),
         ((*BIASED, "--m", f"1:{10**30}"), "at most"),
+        ((*BIASED, "--m", f"1,{10**30}"), "must be below"),
         ((*BIASED, "--m", "1:64", "--types-only"), "take no m"),
         (("kernels.py:two", "bf16[16,k]", "bf16[k,n]", "--m", "1:64"), "always has 16 rows"),
         ((*BIASED, "-o", "kernels.py/out"), "Not a directory"),

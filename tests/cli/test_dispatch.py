@@ -131,6 +131,7 @@ def test_python_writes_the_same_and_check_sees_another_range(run):
     assert contents("saved") == contents("emitted")
     assert Path("saved/activated.h").read_text().splitlines()[1:] == kernel.header.splitlines()[1:]
     run(*words, "--m", "1..64, 1024", "-o", "saved", "--check")
+    run(*words, "--m", "1024", "--m", "1:64", "-o", "saved", "--check")
     assert "m <= " in run(*words, "--m", "1:64", "-o", "saved", "--check", status=1).stdout
 
 
