@@ -105,11 +105,9 @@ def test_only_a_config_that_was_given_is_blamed():
     def softmax(acc):
         return acc.unflatten(-1, (-1, 256)).softmax(-1)
 
-    fp8 = {"a": "e4m3[m,k]", "b": "e4m3[n,k].T"}
-    with pytest.raises(TargetError, match=r"no tile of sm90.*shorter groups.*fast_accum") as caught:
-        lower(softmax, **fp8)
-    assert "softmax(-1)" in str(caught.value)
-    assert lower(softmax, **fp8, config={"fast_accum": True}).config.tile[1] == 256
+    with pytest.raises(TargetError, match=r"^this function cannot run on weights that are narrow"):
+        lower(softmax, a="bf16[m,k]", b="e4m3[n,k].T")
+    assert lower(softmax, a="e4m3[m,k]", b="e4m3[n,k].T").config.tile[1] == 256
     with pytest.raises(TargetError, match=r"^Config\(stages=100\) does not work here"):
         lower(plain, config={"stages": 100})
 

@@ -76,8 +76,6 @@ class Chooser:
             )
         group = next((node for node, x in graph.find(ReduceGroup) if x.width == width), None)
         advice = "reduce over shorter groups of columns" if group else "load and store fewer tiles"
-        if self.complete(Config(fast_accum=True).over(smallest)):
-            advice += ", or give up some accuracy of FP8 sums with `fast_accum`"
         raise TargetError(
             f"no tile of {target.name} fits this function: even in the smallest that is wide "
             f"enough, {rule.partition(':')[0]}; {advice}",
