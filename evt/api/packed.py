@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from evt.frontend.arguments.checkpoints import (
     layer_of,
     measure,
 )
-from evt.frontend.arguments.operands import PackedWeights
+from evt.frontend.arguments.operands import PackedWeights, register_with_jax
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.dims import ONE, Dim, as_shape
 from evt.ir.dtypes import Array, DType, bf16, f16, i32, u8
@@ -125,20 +124,8 @@ def _weights(layout: Packed, rows: Any, scales: Any, order: Any = None) -> Packe
     """`rows` has the codes of each column."""
     codes = _leaf(rows, "codes")
     if isinstance(codes, Tensor) and codes.framework == "jax":
-        _register_with_jax()
+        register_with_jax()
     return PackedWeights(transposed(codes), scales, order, layout_text(layout))
-
-
-@cache
-def _register_with_jax() -> None:
-    """`jax.jit` would take the layout for an array."""
-    import jax
-
-    jax.tree_util.register_pytree_node(
-        PackedWeights,
-        lambda x: (x[:-1], x.layout),
-        lambda layout, tensors: PackedWeights._make((*tensors, layout)),
-    )
 
 
 def _leaf(value: object, name: str) -> Tensor | Spec:

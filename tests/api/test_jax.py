@@ -167,3 +167,15 @@ def test_packed_weights(transform):
     b = evt.packed(format, **{name: jax.numpy.asarray(x) for name, x in tensors.items()})
     identity = jax.numpy.eye(len(weights), dtype=np.float16)
     np.testing.assert_array_equal(transform(lambda a, b: fused(a, b))(identity, b), weights)
+
+
+def test_scaled_and_gathered_operands_pass_through_jit():
+    fused = evt.epilogue(lambda acc: acc, name="fused", out_dtype="f32")
+    x, w = (whole(rows, 256, dtype=jax.numpy.float8_e4m3fn) for rows in (5, 16))
+    x_scales, w_scales = whole(5, 2, dtype=np.float32), jax.numpy.array([[2.0], [3.0]])
+    rows = jax.numpy.array([4, 0, 0])
+    a = evt.gathered(evt.scaled(x, x_scales, (1, 128)), rows)
+    found = jax.jit(lambda a, b: fused(a, b))(a, evt.scaled(w.T, w_scales, (128, 128)))
+    plain = x.astype(np.float32) * x_scales.repeat(128, 1)
+    expected = plain[rows] @ (w.T.astype(np.float32) * w_scales.repeat(128, 0))
+    np.testing.assert_array_equal(found, expected)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,8 @@ def scaled(values: object, scales: object, block: Sequence[int]) -> Scaled:
     `block` is (128, 128), or (1, 128) for `a`, or (128, 1) for `b`. The last blocks may be partial.
     `scales` has the axes of `values`, in any order in memory.
     """
+    if type(values).__module__.startswith(("jax.", "jaxlib.")):
+        register_with_jax()
     for known in (Block.ROW, Block.COLUMN, Block.SQUARE):
         if isinstance(block, list | tuple) and tuple(block) == known.value:
             return Scaled(values, scales, known)
@@ -105,6 +108,19 @@ class PackedWeights(NamedTuple):
         text = from_host(np.frombuffer(bytearray(self.layout.encode()), np.uint8), codes)
         state = self._replace(codes=transposed(codes), layout=text)._asdict()
         return {name: tensor for name, tensor in state.items() if tensor is not None}
+
+
+@cache
+def register_with_jax() -> None:
+    """`jax.jit` would take a block or a layout for an array."""
+    import jax
+
+    jax.tree_util.register_static(Block)
+    jax.tree_util.register_pytree_node(
+        PackedWeights,
+        lambda x: (x[:-1], x.layout),
+        lambda layout, tensors: PackedWeights._make((*tensors, layout)),
+    )
 
 
 _CALLS = {
