@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from evt.backend.config import Config, require
 from evt.backend.family import ceil_div
-from evt.backend.targets import is_k_major
+from evt.backend.fit import is_k_major
 from evt.backend.visitors.implementations import SharedNeed
 from evt.ir import Graph, nodes
 from evt.ir.nodes import Access

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from evt.backend.config import Config
 from evt.backend.emit.render import Sources, render
+from evt.backend.fit import fit_target
 from evt.backend.plan.heuristics import Chooser
 from evt.backend.plan.planner import make_plan
 from evt.backend.plan.workload import workload_of
 from evt.backend.sm90.runs import with_run_guards
-from evt.backend.targets import SM90, fit_target, target_for_capability
+from evt.backend.targets import SM90, target_for_capability
 from evt.build.library import build, is_cached
 from evt.build.nvcc_log import spill_bytes
 from evt.build.toolchain import check_driver

@@ -8,7 +8,7 @@ import numpy as np
 import evt
 from evt.api.export import bundle_of
 from evt.api.kernel import compiled_of, export_of, plan_of
-from evt.backend.targets import is_k_major, operand_alignment
+from evt.backend.fit import is_k_major, operand_alignment
 from evt.build.library import build
 from tests.cases import peer, recipes
 from tests.cases.case import Case, sizes

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from evt.backend import cpp
+from evt.backend.fit import contiguous_axis, operand_alignment
 from evt.backend.interface import Interface, Port
 from evt.backend.plan.checks import Check, alignment_checks
-from evt.backend.targets import contiguous_axis, operand_alignment
 from evt.backend.visitors.implementations import Alignment, Braces, stride
 from evt.ir import Target
 from evt.ir.dims import ONE

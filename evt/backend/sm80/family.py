@@ -8,8 +8,8 @@ import pycute
 
 from evt.backend.config import Config, require
 from evt.backend.family import Family, GemmPlan, Problem, Workload, ceil_div, one_by_one
+from evt.backend.fit import is_k_major, operand_alignment
 from evt.backend.sm80.nodes import IMPLEMENTATIONS
-from evt.backend.targets import is_k_major, operand_alignment
 from evt.ir.dtypes import e4m3, e5m2
 from evt.ir.tiling import least_subtile_columns
 

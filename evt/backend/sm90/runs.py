@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from evt.backend.targets import is_k_major
+from evt.backend.fit import is_k_major
 from evt.ir import Graph
 from evt.ir.dims import Dim, Guard
 from evt.ir.errors import TargetError

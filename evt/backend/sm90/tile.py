@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import pycute
 
 from evt.backend import tma
+from evt.backend.fit import is_k_major
 from evt.backend.sm90.main_loop import MainLoop
-from evt.backend.targets import is_k_major
 from evt.ir import Graph, nodes
 from evt.ir.dtypes import Kind
 from evt.ir.nodes import Access
