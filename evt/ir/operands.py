@@ -7,7 +7,7 @@ import numpy as np
 from evt.ir.dtypes import Array, convert
 from evt.ir.packing import unpack
 from evt.ir.product import Product
-from evt.ir.variants import scale_block
+from evt.ir.variants import block_shape
 
 
 def plain_matrices(product: Product, operands: Mapping[str, Array]) -> tuple[Array, Array]:
@@ -21,13 +21,12 @@ def plain_matrices(product: Product, operands: Mapping[str, Array]) -> tuple[Arr
 
 
 def _decoded(product: Product, name: str, operands: Mapping[str, Array]) -> Array:
-    values, is_a = operands[name], name == "a"
-    if product.packed and not is_a:
+    values = operands[name]
+    if product.packed and name != "a":
         values = unpack(product.packed, values, operands[f"{name}.scales"])
-    elif block := scale_block(product.variants, name[0]):
+    elif block := block_shape(product.variants, name):
         rows, columns = (
-            np.arange(size) // step
-            for size, step in zip(values.shape[-2:], block[:: 1 if is_a else -1], strict=True)
+            np.arange(size) // step for size, step in zip(values.shape[-2:], block, strict=True)
         )
         values = values.astype(np.float64) * operands[f"{name}.scales"][..., rows[:, None], columns]
     # Tensor cores take a widened weight in a's type.

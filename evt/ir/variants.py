@@ -127,3 +127,9 @@ def scale_block(variants: Iterable[Variant], operand: str) -> tuple[int, int] | 
         if isinstance(variant, Packed) and operand == "b":
             return 1, variant.span
     return None
+
+
+def block_shape(variants: Iterable[Variant], matrix: str) -> tuple[int, int] | None:
+    """`scale_block` in the order of the last two axes of one of `Product.matrices`."""
+    block = scale_block(variants, matrix[0])
+    return block if block is None or matrix == "a" else (block[1], block[0])

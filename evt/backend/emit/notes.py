@@ -3,7 +3,7 @@
 from evt.ir.packing import layout_text
 from evt.ir.product import Product
 from evt.ir.spec import Parameter
-from evt.ir.variants import Code, scale_block
+from evt.ir.variants import Code, block_shape
 
 _INDICES = {
     "offsets": "Where each group's rows end.",
@@ -32,9 +32,8 @@ def _note(product: Product, operand: Parameter) -> str:
         )
     if role != "scales":
         return _INDICES.get(operand.name, "")
-    block = scale_block(product.variants, name[0])
+    block = block_shape(product.variants, name)
     assert block is not None
-    block = block if name == "a" else block[::-1]
     values = next(x.spec for x in product.matrices if x.name == name)
     sizes = (values.shape[-2], product.k) if name == "a" else (product.k, values.shape[-1])
     counts = "".join(

@@ -17,8 +17,8 @@ from evt.ir.variants import (
     Packed,
     Scaled,
     Variant,
+    block_shape,
     find_variant,
-    scale_block,
 )
 
 _FP8, _HALVES = (e4m3, e5m2), (f16, bf16)
@@ -75,9 +75,9 @@ def _scales(
     """`counts` has the number of blocks along each axis so far, so that each has one symbol."""
     name, spec = given.parameter.name, symbols.argument(given).spec
     values = next(x for x in product.matrices if f"{x.name}.scales" == name)
-    block = scale_block(product.variants, name[0])
+    block = block_shape(product.variants, values.name)
     assert block is not None
-    blocks = (*[1] * (len(values.spec.shape) - 2), *block[:: 1 if values.name == "a" else -1])
+    blocks = (*[1] * (len(values.spec.shape) - 2), *block)
     dtype = i32 if product.packed and values.name != "a" else f32
     if spec.dtype is not dtype or spec.flexible or spec.default is not None:
         raise ArgumentError(f"`{name}` is {given.parameter.spec}, but must be plain {dtype}")
