@@ -151,7 +151,7 @@ class Family(ABC):
                 return self._number(node, "Constant", cpp.literal(value, node.dtype))
             case nodes.Load():
                 tensor = self.tensors[node]
-                return self.load(tensor) if tensor.axes.keys() - {"l"} else self.load_scalar(tensor)
+                return self.load_scalar(tensor) if tensor.is_scalar else self.load(tensor)
             case nodes.Fused() as fused:
                 return self._functor(node, fused, tuple(visitors[x] for x in node.operands))
         (source,) = node.operands

@@ -38,7 +38,7 @@ class Sm80(Family):
 
     def load(self, tensor: Tensor) -> Visitor:
         element = tensor.dtype.cpp
-        if _is_vector(tensor):
+        if tensor.is_vector:
             kind, types = (
                 ("Row", ("_0", "_1")) if tensor.contiguous == "n" else ("Col", ("_1", "_0"))
             )
@@ -96,7 +96,7 @@ class Sm80(Family):
 
     @staticmethod
     def _piece(tensor: Tensor) -> int:
-        is_steady = _is_vector(tensor) or not tensor.may_be_one_value
+        is_steady = tensor.is_vector or not tensor.may_be_one_value
         return tensor.alignment if tensor.contiguous == "n" and is_steady else 1
 
     def _moved(self, tensor: Tensor) -> int:
@@ -105,8 +105,8 @@ class Sm80(Family):
     def _moves_runs(self, tensor: Tensor) -> bool:
         if isinstance(action := tensor.node.action, nodes.Store):
             return action.domain is None
-        is_column = _is_vector(tensor) and tensor.contiguous == "m"
-        return bool(tensor.axes.keys() - {"l"}) and not is_column
+        is_column = tensor.is_vector and tensor.contiguous == "m"
+        return not (tensor.is_scalar or is_column)
 
     def _tile_layout(self, tensor: Tensor) -> tuple[str, str]:
         """Runs of one column can have any stride."""
@@ -134,7 +134,3 @@ class Sm80(Family):
         return Visitor(
             tensor.name, self.compute, parameters, {}, forms, tensor.dtype, wide, is_cheap=True
         )
-
-
-def _is_vector(tensor: Tensor) -> bool:
-    return tensor.axes.keys() - {"l"} == {tensor.contiguous}

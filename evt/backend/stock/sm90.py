@@ -87,7 +87,7 @@ class Sm90(Family):
         element = tensor.dtype.cpp
         if tensor is self._c:
             return loading(tensor, "fusion::Sm90SrcFetch", ("ElementC",), {}, tensor.alignment)
-        if tensor.axes.keys() - {"l"} == {tensor.contiguous}:
+        if tensor.is_vector:
             own = "bool" if tensor.may_be_one_value else "_1"
             kind, types = ("Row", ("_0", own)) if tensor.contiguous == "n" else ("Col", (own, "_0"))
             layout, strides = tensor.layout(*types)

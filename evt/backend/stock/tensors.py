@@ -48,6 +48,15 @@ class Tensor:
         return next((x for x, own in self.axes.items() if own == self.port.spec.unit_axis), None)
 
     @property
+    def is_scalar(self) -> bool:
+        """Within each matrix of a batch, as for `is_vector`."""
+        return self.axes.keys() <= {"l"}
+
+    @property
+    def is_vector(self) -> bool:
+        return self.axes.keys() - {"l"} == {self.contiguous}
+
+    @property
     def may_be_one_value(self) -> bool:
         """Along its contiguous axis."""
         return self.port.spec.unit_axis in self.port.spec.flexible
