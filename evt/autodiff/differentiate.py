@@ -12,12 +12,20 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import NamedTuple
 
-from evt.autodiff.transpose import Cotangent, Transposer, kept_axes, pick, varying_nodes
+from evt.autodiff.transpose import (
+    Cotangent,
+    Transposer,
+    axes_beyond,
+    kept_axes,
+    pick,
+    reduced_over,
+    varying_nodes,
+)
 from evt.ir import Node, nodes
 from evt.ir.dims import ONE, ZERO, Dim, Shape, volume
 from evt.ir.dtypes import DType, bf16, f32
 from evt.ir.errors import FusionError
-from evt.ir.graph import Graph, rewrite, walk
+from evt.ir.graph import Graph, rewrite, uses_l, walk
 from evt.ir.index import Index
 from evt.ir.pairing import Pairing
 from evt.ir.product import Product
@@ -38,8 +46,6 @@ class Term(NamedTuple):
     # If not None, the term has the shape of this view's axes. Each of its elements is to be added
     # to the argument's at the view's one, row-major coordinate.
     scatter: View | None = None
-    # If so, it has m in the place of l, and is first to be summed over the rows of each group.
-    is_by_group: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,8 +124,6 @@ class _Assembler:
         self._readable = [*graph.arguments, *map(_gradient_of, graph.results)]
         self._results: list[Parameter] = []
         self._stores: list[Node] = []
-        self._seen: dict[object, Node] = {}
-        self._stored: dict[object, int] = {}
         self._final: set[Node] = set()  # The reductions that are gradients, and feed nothing.
 
         self._transposer = Transposer(graph, wanted)
@@ -146,22 +150,26 @@ class _Assembler:
                 node.location,
             )
 
-        shape, all_axes = parameter.spec.shape, product.axes_of(domain)
+        shape, over = parameter.spec.shape, axes_beyond(product, domain, view.variables)
+        # In a grouped product, the sum over each group's rows puts l in the place of m.
+        all_axes = "l" * (product.grouped and "m" in over) + product.axes_of(domain)
         axes = "".join(axis for axis in all_axes if axis in view.variables)
+        if "l" in view.variables and "l" not in axes:
+            raise FusionError(
+                f"`{parameter.name}` is read by both a row and its group, which has no gradient",
+                node.location,
+            )
         flat = view.then(View.reshape(shape, (volume(shape),)))
-        if product.grouped and "m" in all_axes and ("m" not in axes or "l" in view.variables):
-            return self._by_group(node, parameter, flat, domain, cotangent)
         is_direct = _is_one_to_one(flat, volume(shape), axes, cotangent.width)
         if not is_direct or "n" not in axes:
             cotangent = self._transposer.narrowed(cotangent)
         value = cotangent.within(*self._transposer.inside(view)).masked
 
         # An argument's gradient is zero in the rows of no group, whatever the cotangent has there.
-        may_pass = is_direct and (argument is None or not product.grouped)
-        if axes != all_axes:
-            over = "".join(axis for axis in all_axes if axis not in axes)
-            value = Node(nodes.ReduceAxes(SUM, over, domain), (value,), f32, name="sum")
-            self._final.add(value)
+        may_pass = is_direct and (argument is None or not product.grouped or "m" not in axes)
+        if over:
+            summand, value = value, reduced_over(product, over, domain, SUM, value)
+            self._final.update(set(walk([value], enter=lambda x: x is not summand)) - {summand})
             domain = axes
         elif may_pass and (passed := self._bare_cotangent(value, view, shape)) is not None:
             return Term(argument, passed, is_cotangent=True)
@@ -172,47 +180,10 @@ class _Assembler:
             view, shape = product.plain_view(axes), product.extents(axes)
         is_last = is_direct and self._term_counts[argument] == 1 and not parameter.spec.flexible
         dtype = parameter.spec.dtype if is_last else f32
-        result = _dense(f"d_{parameter.name}", dtype, shape)
-        position = self._store(node, result, value, view, cotangent.width, domain)
-        return Term(argument, position, scatter=scatter)
-
-    def _by_group(
-        self, node: Node, parameter: Parameter, flat: View, domain: str | None, cotangent: Cotangent
-    ) -> Term:
-        """No kernel sums over a grouped product's rows, so it stores the summands."""
-        product, variables = self._product, flat.variables
-        if "m" in variables:
-            raise FusionError(
-                f"`{parameter.name}` is read by both a row and its group, which has no gradient",
-                node.location,
-            )
-        axes = "mn" if "n" in variables else "m"
-        # Bounds on the group wait for the sums. So a bias's summands are the very same as `d_acc`.
-        late = tuple(x for x in flat.bounds if x.coordinate.variables == {"l"})
-        early = replace(flat, bounds=tuple(x for x in flat.bounds if x not in late))
-        value = self._transposer.narrowed(cotangent).within(*self._transposer.inside(early)).masked
-        if axes != product.axes_of(domain):
-            value = Node(nodes.ReduceAxes(SUM, "n", domain), (value,), f32, name="sum")
-            self._final.add(value)
-            domain = axes
-        is_narrow = axes == "mn" and parameter.spec.dtype is product.a.dtype is bf16
-        result = _dense(f"d_{parameter.name}", bf16 if is_narrow else f32, product.extents(axes))
-        position = self._store(node, result, value, product.plain_view(axes), 1, domain)
-        scatter = View(product.axes[:: 2 if "n" in axes else 3], flat.coordinates, late)
-        return Term(_argument_of(node), position, scatter=scatter, is_by_group=True)
-
-    def _store(
-        self, node: Node, result: Parameter, value: Node, view: View, width: int, domain: str | None
-    ) -> int:
-        """Gives the place of the result. In a grouped product, equal ones are stored once."""
-        if self._product.grouped:
-            key = _canonical(value, self._seen), result.spec, view, width, domain
-            if self._stored.setdefault(key, len(self._results)) < len(self._results):
-                return self._stored[key]
-        store = nodes.Store(len(self._results), view, width, domain)
-        self._stores.append(Node(store, (value,), result.spec.dtype, location=node.location))
-        self._results.append(result)
-        return store.result
+        store = nodes.Store(len(self._results), view, cotangent.width, domain)
+        self._stores.append(Node(store, (value,), dtype, location=node.location))
+        self._results.append(_dense(f"d_{parameter.name}", dtype, shape))
+        return Term(argument, store.result, scatter=scatter)
 
     def _unpaired(self, pairing: Pairing, plain: View, cotangent: Cotangent) -> Term:
         """The product's term, with its columns back in the order of b's."""
@@ -251,8 +222,6 @@ class _Assembler:
             and node not in forward
             and node not in self._final
         ]
-        if graph.product.grouped and any("m" in getattr(x.action, "axes", "") for x in used):
-            raise FusionError("its gradient needs a reduction over the rows of a grouped product")
         loads = {node: self._load(node, "saved") for node in saved}
         loads |= {node: self._load(node, "carried") for node in carried}
 
@@ -264,6 +233,8 @@ class _Assembler:
                 cut[node] = node.with_operands(tuple(loads.get(x) or cut[x] for x in node.operands))
                 runs[node] = max((runs[x] for x in node.operands), default=1) + (node in loads)
         roots = [*(cut[store] for store in self._stores), *(self._carry(cut[x]) for x in carried)]
+
+        _check_groups_are_known(graph.product, roots)
 
         read = self._needed_arguments(roots)
         count, first_reduction = len(graph.arguments), len(graph.arguments) + len(graph.results)
@@ -305,9 +276,16 @@ class _Assembler:
         return sorted(read)
 
 
-def _canonical(value: Node, seen: dict[object, Node]) -> Node:
-    """The first node that was seen to compute the same."""
-    return rewrite((value,), lambda x, _: seen.setdefault((x.action, x.operands, x.dtype), x))[0]
+def _check_groups_are_known(product: Product, roots: Sequence[Node]) -> None:
+    for node in walk(roots):
+        if not isinstance(action := node.action, nodes.Store | nodes.ReduceAxes):
+            continue
+        if product.lacks_group(action.domain) and uses_l(node.operands):
+            raise FusionError(
+                "its gradient needs a row's group after a reduction along the row, where that is "
+                "not known; apply the row's own factors before that reduction",
+                node.location,
+            )
 
 
 def _renumbered(roots: Sequence[Node], arguments: Sequence[int]) -> tuple[Node, ...]:

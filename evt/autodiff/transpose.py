@@ -52,6 +52,28 @@ def kept_axes(product: Product, reduction: nodes.ReduceAxes) -> str:
     return reduction.kept(product.axes_of(reduction.domain))
 
 
+def axes_beyond(product: Product, domain: str | None, kept: Collection[str]) -> str:
+    """What to reduce in a domain to leave `kept`. Along a grouped product's rows, l changes too."""
+    axes = "".join(x for x in product.axes_of(domain) if x not in kept)
+    return "l" * (product.grouped and "m" in axes and "l" not in kept) + axes
+
+
+def reduced_over(
+    product: Product, axes: str, domain: str | None, reducer: Reducer, value: Node, *_: Node
+) -> Node:
+    """With a reducer that can reduce its own results.
+
+    A grouped product's rows go group by group, and then the groups do, if `axes` has l.
+    """
+    if not (product.grouped and "m" in axes):
+        return _reduced(nodes.ReduceAxes(reducer, axes, domain), reducer, value)
+    rows = nodes.ReduceAxes(reducer, axes.removeprefix("l"), domain, by_group=True)
+    each = _reduced(rows, reducer, value)
+    return (
+        reduced_over(product, "l", kept_axes(product, rows), reducer, each) if "l" in axes else each
+    )
+
+
 def varying_nodes(graph: Graph, wanted: Collection[int | None]) -> set[Node]:
     """The floats that depend on a wanted argument. None stands for the product."""
     varying: set[Node] = set()
@@ -197,10 +219,11 @@ class Transposer:
     def _through_axes(
         self, node: Node, action: nodes.ReduceAxes, arrived: dict[str | None, Cotangent]
     ) -> None:
-        kept, parts = kept_axes(self._graph.product, action), []
+        product = self._graph.product
+        kept, parts = kept_axes(product, action), []
         for domain, part in arrived.items():
-            if spread := "".join(x for x in self._graph.product.axes_of(domain) if x not in kept):
-                over = partial(_reduced, nodes.ReduceAxes(SUM, spread, domain))
+            if spread := axes_beyond(product, domain, kept):
+                over = partial(reduced_over, product, spread, domain)
                 parts.append(self._summed(part, over, spread))
             else:
                 parts.append(part)
@@ -214,7 +237,7 @@ class Transposer:
             compared = operand
             if action.reducer in (AMAX, AMIN) and action.domain is not None:
                 # Kept in memory, so that each phase compares the very same bits.
-                compared = _reduced(replace(action, axes=""), AMAX, operand)
+                compared = _reduced(replace(action, axes="", by_group=False), AMAX, operand)
             may_have_it = action.reducer in (SHIFTED_LOGSUMEXP, MAX)
             find = self._forward_reduction if may_have_it else _reduced
             operands = compared, *positions

@@ -9,7 +9,7 @@ import numpy as np
 from evt.ir import nodes
 from evt.ir.dims import Shape
 from evt.ir.dtypes import Array, DType, Kind, convert
-from evt.ir.graph import Form, Graph, count_uses, walk
+from evt.ir.graph import Form, Graph, count_uses, walk, within_phase
 from evt.ir.nodes import Node
 from evt.ir.operands import plain_matrices
 from evt.ir.ops import Typing
@@ -96,13 +96,15 @@ class _Evaluator:
         shape = self.shape(graph.product.shape)
         offsets = operands.get("offsets")
         self.groups = np.zeros(shape[-2], np.int64)
+        self.group_rows: list[slice] = []
         self.written_rows = shape[-2] if offsets is None else rows_in_groups(offsets)
         if offsets is None:
             product = (a @ b).reshape(shape)
         else:
             product = np.zeros((a.shape[0], b.shape[-1]))
             ends = np.maximum(offsets, 0)
-            for group, rows in enumerate(map(slice, [0, *ends], ends)):
+            self.group_rows = list(map(slice, [0, *ends], ends))
+            for group, rows in enumerate(self.group_rows):
                 product[rows] = a[rows] @ b[group]
                 self.groups[rows] = group
         dtype = graph.product.accumulator
@@ -115,6 +117,17 @@ class _Evaluator:
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(dim.evaluate(self.sizes) for dim in shape)
+
+    def reduce_by_group(
+        self, node: Node, reducer: Reducer, operands: list[Array], axes: tuple[int, ...]
+    ) -> Array:
+        """The first of `axes` has the rows, and in the result the groups."""
+        before = (slice(None),) * axes[0]
+        each = [
+            _reduce(node, reducer, [x[(*before, rows)] for x in operands], axes)
+            for rows in (*self.group_rows, slice(0))  # The last gives the shape if it is alone.
+        ]
+        return np.concatenate(each, axes[0])[(*before, slice(-1))]
 
     def run(self) -> list[Array]:
         values: dict[Node, Any] = {}
@@ -146,8 +159,10 @@ class _TensorForm(_Evaluator):
                 return np.indices(shape, np.int32)[axis]
             case nodes.GroupOf():
                 return convert(self.groups, node.dtype)
-            case nodes.Reduce(reducer, axes):
-                return _reduce(node, reducer, operands, axes)
+            case nodes.Reduce(reducer, axes, by_group):
+                return (self.reduce_by_group if by_group else _reduce)(
+                    node, reducer, operands, axes
+                )
             case nodes.Reshape():
                 return operands[0].reshape(shape)
             case nodes.Expand():
@@ -186,7 +201,10 @@ class _TensorForm(_Evaluator):
 
 
 class _ElementForm(_Evaluator):
-    """Every value is an array that broadcasts to (l, m, n)."""
+    """Every value is an array that broadcasts to (l, m, n).
+
+    In a grouped product, l is each row's group. It is an axis only in a phase that runs over it.
+    """
 
     def run(self) -> list[Array]:
         product = self.graph.product
@@ -196,8 +214,9 @@ class _ElementForm(_Evaluator):
         )
         if product.pairing:
             self.product = self._paired(product.pairing)
+        self.over_groups: set[Node] = set()
         if product.grouped:
-            self.coordinates["l"] = self.groups.reshape(1, -1, 1)
+            self.graph = self.graph.rewrite(self._set_apart)
         # Then there are rows, but no l at which to load.
         self.lacks_groups = product.grouped and not product.l.evaluate(self.sizes)
         self.slots: dict[int, tuple[Node, nodes.ReduceAxes, list[Array]]] = {}
@@ -206,7 +225,24 @@ class _ElementForm(_Evaluator):
         self.idle = set(walk(x for x, phase in phases if not self._spread(0, phase.domain).size))
         return super().run()
 
+    def _set_apart(self, node: Node) -> Node:
+        """With copies of its operands if it is in a phase over groups, since l differs there."""
+        action = node.action.reduction if isinstance(node.action, nodes.Partial) else node.action
+        if not isinstance(action, nodes.Store | nodes.ReduceAxes) or "l" not in (
+            action.domain or ""
+        ):
+            return node
+        copies: dict[Node, Node] = {}
+        for old in (*within_phase(node.operands), node):
+            copies[old] = old.derive(old.action, *(copies.get(x, x) for x in old.operands))
+        self.over_groups.update(copies.values())
+        return copies[node]
+
     def visit(self, node: Node, operands: list[Any]) -> Any:
+        if node in self.over_groups:
+            self.coordinates["l"] = np.arange(len(self.group_rows)).reshape(-1, 1, 1)
+        elif self.graph.product.grouped:
+            self.coordinates["l"] = self.groups.reshape(1, -1, 1)
         columns = self.coordinates["n"].ravel()
         match node.action:
             case nodes.Accumulator():
@@ -274,9 +310,11 @@ class _ElementForm(_Evaluator):
         return paired
 
     def _spread(self, values: Array | int, domain: str | None) -> Array:
-        sizes = zip("lmn", self.product.shape, strict=True)
+        sizes = dict(zip("lmn", self.product.shape, strict=True))
+        if self.graph.product.grouped and domain is not None:
+            sizes["l"] = len(self.group_rows)
         return np.broadcast_to(
-            values, [n if domain is None or x in domain else 1 for x, n in sizes]
+            values, [n if domain is None or x in domain else 1 for x, n in sizes.items()]
         )
 
     def _reduce_axes(self, node: Node, reduction: nodes.ReduceAxes, operands: list[Array]) -> Array:
@@ -284,7 +322,10 @@ class _ElementForm(_Evaluator):
         if block := reduction.block:
             blocks = [x.reshape(len(x), x.shape[1] // block, block, x.shape[2]) for x in spread]
             return _reduce(node, reduction.reducer, blocks, (2,))[:, :, 0].repeat(block, 1)
-        return _reduce(node, reduction.reducer, spread, tuple(map("lmn".index, reduction.axes)))
+        axes = tuple(map("lmn".index, reduction.axes))
+        if reduction.by_group:
+            return self.reduce_by_group(node, reduction.reducer, spread, axes).swapaxes(0, 1)
+        return _reduce(node, reduction.reducer, spread, axes)
 
     def _locate(self, view: View, lookups: list[Array], mask: Any) -> tuple[tuple[Array, ...], Any]:
         """The source coordinates of the points that are in bounds, and which points those are."""

@@ -13,7 +13,19 @@ from typing import TypeVar
 
 from evt.ir.dims import ZERO, Dim, Guard, volume
 from evt.ir.errors import PassError
-from evt.ir.nodes import Accumulator, Action, Load, Node, Output, Phase, Reduce, Slice, Store
+from evt.ir.nodes import (
+    Accumulator,
+    Action,
+    Coordinate,
+    Load,
+    Node,
+    Output,
+    Phase,
+    Reduce,
+    ReduceAxes,
+    Slice,
+    Store,
+)
 from evt.ir.product import Product
 from evt.ir.spec import Parameter, Spec
 
@@ -112,6 +124,21 @@ def rewrite(roots: tuple[Node, ...], rule: Callable[[Node, Node], Node]) -> tupl
         if not isinstance(replaced[node], Node):
             raise PassError(f"a rule gave {replaced[node]!r} for {node}, and must give a node")
     return tuple(replaced[root] for root in roots)
+
+
+def within_phase(roots: Iterable[Node]) -> Iterator[Node]:
+    """As `walk`, but only what is computed with the roots: not the reductions that come earlier."""
+    found = walk(roots, enter=lambda node: not isinstance(node.action, ReduceAxes))
+    return (node for node in found if not isinstance(node.action, ReduceAxes))
+
+
+def uses_l(values: Iterable[Node]) -> bool:
+    """Whether the phase that computes these has to know its batch entry or group."""
+    return any(
+        node.action == Coordinate("l")
+        or (isinstance(node.action, Load) and "l" in node.action.view.variables)
+        for node in within_phase(values)
+    )
 
 
 def count_uses(nodes: Iterable[Node]) -> Counter[Node]:

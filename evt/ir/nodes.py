@@ -15,14 +15,17 @@ from evt.ir.ops import Op
 from evt.ir.reducers import Reducer
 from evt.ir.views import View
 
+_FLAGS = ("by_group", "peak")  # Shown by name, and only if set.
+
 
 @dataclass(frozen=True)
 class Action:
     """What a node does. Equal actions on the same operands give the same value."""
 
     def __str__(self) -> str:
-        values = (getattr(self, attribute.name) for attribute in fields(self) if attribute.repr)
-        shown = ", ".join(str(value) for value in values if value is not None)
+        values = {x.name: getattr(self, x.name) for x in fields(self) if x.repr}
+        flags = [name for name in _FLAGS if values.pop(name, False)]
+        shown = ", ".join(str(value) for value in (*values.values(), *flags) if value is not None)
         return type(self).__name__.lower() + (f"<{shown}>" if shown else "")
 
 
@@ -121,6 +124,8 @@ class Reduce(Action):
 
     reducer: Reducer
     axes: tuple[int, ...]
+    # If so, the one axis has a grouped product's rows, and the result has its groups there.
+    by_group: bool = False
 
 
 @dataclass(frozen=True)
@@ -259,9 +264,12 @@ class ReduceAxes(Action):
     domain: str | None  # As for `Store`.
     # If not 0, it is over aligned blocks of this many rows, and each row gets its block's result.
     block: int = 0
+    # A grouped product's rows are reduced only so: group by group, which gives the result an l.
+    by_group: bool = False
 
     def kept(self, all_axes: str) -> str:
-        return all_axes if self.block else "".join(x for x in all_axes if x not in self.axes)
+        rest = "".join(x for x in all_axes if x not in self.axes)
+        return all_axes if self.block else "l" * self.by_group + rest
 
 
 # The phased form alone, in which these take the place of `ReduceAxes`.
@@ -282,9 +290,6 @@ class Finish(Action):
     slot: int
     # Those of a log-sum-exp hold the largest element too. If set, this gives that instead.
     peak: bool = False
-
-    def __str__(self) -> str:
-        return f"finish<{self.slot}{', peak' * self.peak}>"
 
 
 @dataclass(frozen=True)

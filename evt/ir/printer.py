@@ -25,6 +25,7 @@ def describe(graph: Graph, node: Node) -> str:
             return f"store{f'<{access}>' if access else ''} {graph.results[index].name}{view}"
         case nodes.Partial(slot, reduction):
             over = f"{reduction.block} rows" if reduction.block else reduction.axes or "nothing"
+            over += " by group" * reduction.by_group
             return f"partial<{slot}, {reduction.reducer} over {over}>"
     return str(action)
 

@@ -151,6 +151,10 @@ class Product:
         """Those over which a phase runs. None is the GEMM's domain."""
         return ("lmn" if self.is_batched else "mn") if domain is None else domain
 
+    def lacks_group(self, domain: str | None) -> bool:
+        """Whether a phase cannot tell the group: only a tile can, or a phase over the groups."""
+        return self.grouped and domain is not None and "l" not in domain
+
     def extents(self, axes: Iterable[str]) -> Shape:
         return tuple((self.l, self.m, self.n)["lmn".index(axis)] for axis in axes)
 

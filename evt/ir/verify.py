@@ -110,6 +110,12 @@ def _problems(graph: Graph, form: Form, node: Node) -> Iterator[str]:
             yield "does not name each axis once"
         case _ if not all(0 <= axis < len(node.shape) for axis in _axes(action)):
             yield "names an axis that it does not have"
+        case nodes.Reduce(by_group=True) if not graph.product.grouped:
+            yield "needs a grouped product"
+        case (nodes.ReduceAxes() as reduction) | nodes.Partial(_, reduction) if (
+            reduction.by_group != (graph.product.grouped and "m" in reduction.axes)
+        ):
+            yield "must be by group if, and only if, it is over a grouped product's rows"
         case nodes.Accumulator() if node.dtype is not graph.product.accumulator:
             yield f"does not give {node.dtype}"
         case nodes.Pointwise(op):

@@ -209,8 +209,8 @@ class Placer:
 
         if self.product.grouped and "m" in reduced.variables:
             raise FusionError(
-                "a grouped product cannot be reduced over its rows: "
-                "return the per-row values, and reduce those",
+                "a grouped product's rows are reduced only group by group: write "
+                "`zeros.index_add(0, evt.group(acc), x)`, and reduce that over the groups",
                 node.location,
             )
         if not is_whole:
@@ -221,6 +221,23 @@ class Placer:
         operands = self._reduction_operands(piece, action, reduced.where(*mask), extents)
         value = element(node, whole, *operands, name=action.reducer.name)
         return Piece(value, unmasked, 1 if "n" in over else piece.width, whole.kept(axes))
+
+    def reduce_by_group(self, piece: Piece, node: Node, action: nodes.Reduce) -> Piece:
+        (axis,), view = action.axes, piece.view
+        group, row, _ = map(Index.of, self.product.axes)
+        rest = view.along(axis, Index())
+        if view.coordinates[axis] != row or "m" in rest.variables or "l" in (piece.domain or ""):
+            raise FusionError(
+                "to be reduced by group, a value must have the product's rows, in their order, "
+                f"along axis {axis}",
+                node.location,
+            )
+        # A single row is no axis to a value that ignores the product.
+        domain = None if piece.domain is None else "m" + piece.domain.removeprefix("m")
+        rows = nodes.ReduceAxes(action.reducer, "m", domain, by_group=True)
+        value = element(node, rows, piece.value, name=action.reducer.name)
+        kept = rows.kept(self.product.axes_of(domain))
+        return Piece(value, view.along(axis, group), piece.width, kept)
 
     def _reduce_blocks(
         self, piece: Piece, node: Node, action: nodes.Reduce, reduced: View

@@ -14,7 +14,7 @@ from evt.ir import Node, Target, nodes
 from evt.ir.dims import ONE, Dim, Guard, Shape, format_shape, volume
 from evt.ir.dtypes import Kind, i32
 from evt.ir.errors import OTHER_TILE, FusionError
-from evt.ir.graph import Graph, tile_slices, tile_values, walk
+from evt.ir.graph import Graph, tile_slices, tile_values, uses_l, walk
 from evt.ir.index import Index
 from evt.ir.pairing import Pairing
 from evt.ir.reducers import AMAX
@@ -122,7 +122,10 @@ class _Folder:
                     raise FusionError(
                         "reduce the parts of a joined or padded value one by one", node.location
                     )
-                yield self.placer.reduce(first, node, action, node in self.needed_in_tile)
+                if action.by_group:
+                    yield self.placer.reduce_by_group(first, node, action)
+                else:
+                    yield self.placer.reduce(first, node, action, node in self.needed_in_tile)
             case nodes.Expand() if _is_repeated(source, node):
                 yield from self._pointwise(node.derive(nodes.Cast(), source))
             case nodes.Reshape() | nodes.Expand():
@@ -193,7 +196,7 @@ class _Folder:
         # Pairing doubles the loads, so it is worth reading more to have fewer of them.
         shared = self.elements.anywhere(node, view) if self.product.pairing else None
         value = shared or self.elements.at(node, view)
-        if self.product.grouped and piece.domain is not None and _uses_group(value):
+        if self.product.lacks_group(piece.domain) and uses_l([value]):
             raise FusionError(
                 "a row's group is not known after a reduction: apply this before it", node.location
             )
@@ -317,11 +320,3 @@ def _finished(piece: Piece) -> Node:
     dtype = piece.value.dtype
     wide = cast(piece.value, i32 if dtype.kind is Kind.BOOL else dtype.wide)
     return cast(element(wide, nodes.ReduceAxes(AMAX, "", piece.domain), wide), dtype)
-
-
-def _uses_group(value: Node) -> bool:
-    return any(
-        node.action == nodes.Coordinate("l")
-        or (isinstance(node.action, nodes.Load) and "l" in node.action.view.variables)
-        for node in walk([value])
-    )

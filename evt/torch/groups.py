@@ -42,17 +42,6 @@ def products_by_group(left: Any, right: Any, ends: Any) -> Any:
     return product[:, : shape[1], : shape[2]]
 
 
-def sums_by_group(values: Any, ends: Any) -> Any:
-    """Over the rows of each group."""
-    if values.dtype is torch.bfloat16 and values.ndim == 2:  # On tensor cores, and so in f32.
-        ones = values.new_ones((values.shape[0], VECTOR_BYTES // values.itemsize))
-        return products_by_group(ones, values, ends)[:, 0]
-    if 0 in (*values.shape, len(ends)):
-        return values.new_zeros((len(ends), *values.shape[1:]))
-    offsets = torch.nn.functional.pad(ends, (1, 0))
-    return torch.segment_reduce(values.float(), "sum", offsets=offsets, unsafe=True, initial=0)
-
-
 def product_kernels(dtype: DType) -> list[Executable]:
     """For `input_gradient`: the plain grouped product, and the one that is added to a tensor."""
 

@@ -94,7 +94,7 @@ class Training:
         rows = _places_of_rows(named["a.rows"], a.shape[0]) if product.gathers else None
         if rows is not None and any(likes[1:first]):
             a = torch.nn.functional.pad(a, (0, 0, 0, 1)).index_select(0, rows)
-        sums = self._sum_terms(record, cotangents, ends, overwrites=totals is not None)
+        sums = self._sum_terms(record, cotangents, overwrites=totals is not None)
 
         def gradient(position: int, like: Like) -> Any:
             total = sums.get(None if position < first else position - first)
@@ -119,7 +119,7 @@ class Training:
         return [like and gradient(position, like) for position, like in enumerate(likes)]
 
     def _sum_terms(
-        self, record: Record, cotangents: Mapping[int, Any], ends: Any, overwrites: bool
+        self, record: Record, cotangents: Mapping[int, Any], overwrites: bool
     ) -> dict[int | None, Any]:
         """By argument, with None for the product."""
         derivative, (operands, _, _, size) = self.derivative, record
@@ -144,7 +144,6 @@ class Training:
         sums: dict[int | None, Any] = {}
         for term in backward.terms:
             value = (cotangents if term.is_cotangent else results)[term.position]
-            value = groups.sums_by_group(value, ends) if term.is_by_group else value
             value = _finished(derivative, term, value, size)
             sums[term.argument] = sums[term.argument] + value if term.argument in sums else value
         return sums
@@ -216,12 +215,8 @@ def _finished(derivative: Derivative, term: Term, value: Any, size: Size) -> Any
         return value
     assert term.argument is not None
     shape = [size(dim) for dim in derivative.graph.arguments[term.argument].spec.shape]
-    value = value.float()
     total = value.new_zeros(math.prod(shape))
     if total.numel() and value.numel():
-        for index, limit in term.scatter.bounds:
-            place = _places(index, term.scatter, value, size)
-            value = value.where((place >= 0) & (place < size(limit)), 0)
         # Out of bounds the term is zero, so any place will do. Unlike `index_add_`, this gives the
         # same bits on every run.
         places = _places(term.scatter.coordinates[0], term.scatter, value, size)

@@ -38,12 +38,17 @@ def with_residual(acc, group, residual, gain):
     return h, (h * h).mean(-1) * gain
 
 
+def by_a_total(acc, group, weight):
+    return acc.sum(-1) * weight.sum()
+
+
 CASES = {
     swiglu: lambda m, n: [(L, n)],
     gelu: lambda m, n: [(L, n)],
     relu: lambda m, n: [(L, n)],
     scaled: lambda m, n: [(L, 1), (m, 1), (n,), ()],
     with_residual: lambda m, n: [(m, n), ()],
+    by_a_total: lambda m, n: [(n,)],
 }
 
 
@@ -91,6 +96,7 @@ def test_against_a_loop(function, routing):
         (gelu, {}),
         (gelu, {"n": 20}),
         (gelu, {"m": 0}),
+        (gelu, {"m": 1}),
         (gelu, {"k": 1024}),
         (swiglu, {"n": 128, "parts": 2}),
         (swiglu, {"n": 128, "k": 1024}),
@@ -101,10 +107,11 @@ def test_sixteen_bits(function, sizes, dtype):
     assert not (d_x[14:].any() or d_w[2].any() or d_bias[2].any())
 
 
-def test_a_bias_shares_the_tile_of_the_product(device):
-    check(relu, ROUTINGS["empty groups"], torch.bfloat16)
+def test_a_bias_needs_no_tile_of_its_own(device):
+    check(relu, ROUTINGS["empty groups"], torch.float16)
     (plan,) = (plan for plan, _ in device.builds if plan.interface.name.endswith("_backward"))
-    assert len(plan.graph.results) == 1
+    shapes = [tuple(map(str, x.spec.shape)) for x in plan.graph.results]
+    assert sorted(shapes) == [("l", "n"), ("m", "n")]
 
 
 def compiled(call):
@@ -153,8 +160,40 @@ def test_gathered_rows(is_grouped, wrap):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
-def test_what_would_need_a_reduction_over_rows_is_refused():
-    fused = evt.epilogue(lambda acc, v: acc.sum(-1) * v.sum(), tf32=True)
-    b = evt.grouped(quarters(1, N, K).mT, torch.tensor([M], dtype=torch.int32))
-    with pytest.raises(evt.Error, match="reduction over the rows of a grouped product"):
-        fused(quarters(M, K), b, normal(N))
+def statistics(acc, group, total, bias):
+    h = torch.tanh(acc / 4 + bias[group])
+    sums = total.index_add(0, group, h * h, alpha=0.5)
+    pairs = total[:, :16].index_add(0, group, acc[:, 0::2] * acc[:, 1::2])
+    return sums, (sums * bias).sin()[1:].sum(0), pairs, total[:, 0].index_add(0, group, h.sum(-1))
+
+
+def extremes(acc, group, total, bias):
+    h = acc + bias[group]
+    reduced = (total.index_reduce(0, group, h, how) for how in ("amax", "amin"))
+    return *reduced, total.T.index_reduce(1, group, 1 + h.T / 16, "prod")
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("routing", ROUTINGS)
+@pytest.mark.parametrize("function", [statistics, extremes])
+def test_reductions_by_group(function, routing):
+    fused = evt.epilogue(lambda acc, *x: function(acc, evt.group(acc), *x), tf32=True)
+    offsets = torch.tensor(ROUTINGS[routing], dtype=torch.int32)
+    group = torch.searchsorted(offsets, torch.arange(M), right=True)
+    group = group[group < L]
+    x, w, *rest = values = quarters(M, K), quarters(L, N, K), normal(L, N), normal(L, N, seed=1)
+    actual = fused(x, evt.grouped(w.mT, offsets), *rest)
+    expected = function(torch.einsum("mk,mnk->mn", x[: len(group)], w[group]), group, *rest)
+    cotangents = [quarters(*y.shape, seed=9).detach() for y in expected]
+    both = ((*y, *gradients(y, cotangents, values)) for y in (actual, expected))
+    torch.testing.assert_close(*both, rtol=1e-4, atol=1e-4)
+
+
+def test_what_would_need_a_group_after_a_reduction_is_refused():
+    @evt.epilogue(tf32=True)
+    def fused(acc, weight):
+        return acc.new_zeros(2).index_add(0, evt.group(acc), acc.sum(-1) * weight)
+
+    b = evt.grouped(quarters(2, N, K).mT, torch.tensor([4, M], dtype=torch.int32))
+    with pytest.raises(evt.Error, match="needs a row's group after a reduction"):
+        fused(quarters(M, K), b, normal(M))

@@ -37,6 +37,7 @@ KERNELS = {
     "everything-sm90": lambda: lower(everything, *_SPECS, target="sm90"),
     "boxes-sm90": lambda: lower(boxes, "bf16[m,wide]", target="sm90", **_FP8),
     "experts-sm90": lambda: CASES["experts"].kernel("sm90"),
+    "by-group-sm90": lambda: CASES["by_group_along_m"].kernel("sm90"),
     "three-weights-sm90": lambda: CASES["qkv_of_three_weights"].kernel("sm90"),
     "rows-sm90": lambda: lower(by_rows, "bf16[m,p]", "i32[n]"),
     "scaled-sm90": lambda: CASES["scaled_experts"].kernel("sm90"),

@@ -119,6 +119,37 @@ def experts(acc, bias, weight):
     return swiglu(pre) * weight, pre, (pre * pre).sum(-1)
 
 
+def by_group(acc, bias, weight):
+    """Over each group's rows: of a tile, of pairs, of a finisher's values, and then over groups."""
+    group, zeros = evt.group(acc), (bias * 0).float()
+    pre = acc + bias[group]
+    sums = zeros.index_add(0, group, pre * weight)
+    peaks = bias[:, 0::2].index_reduce(0, group, acc[:, 0::2] - acc[:, 1::2], "amax")
+    totals = zeros[:, 0].index_add(0, group, (acc * acc).sum(-1))
+    counts = zeros[:, 0].int().index_add(0, group, weight[:, 0] > 0)
+    return pre, sums, peaks, totals, counts, sums.sum(0)
+
+
+def _uneven_ends(rng, shape, sizes):
+    """At every other size, the last rows are in no group."""
+    return group_ends(rng, shape, {"m": sizes["m"] - sizes["m"] % 2 * (sizes["m"] // 5)})
+
+
+def _by_group(name, config, **fields):
+    rows = (1, 16, 64), (129, 496, 72), (1000, 272, 64), (2903, 1040, 64), (0, 16, 64), (77, 32, 0)
+    fields = (
+        _EXPERTS
+        | {
+            "sizes": sizes(*rows, l=5) + sizes((701, 272, 64), l=64),
+            "data": {"offsets": _uneven_ends},
+            "scatters": (0,),
+            "tolerance": 1e-5,
+        }
+        | fields
+    )
+    return Case(name, by_group, **fields, configs={"sm90": config})
+
+
 def _indices(limit):
     return lambda rng, shape, sizes: rng.permutation(limit + 40)[: shape[0]] - 20
 
@@ -219,4 +250,13 @@ CASES = [
     ),
     Case("experts", experts, **_EXPERTS, configs={"sm90": COOPERATIVE | {"cluster": (1, 2)}}),
     Case("experts_pingpong", experts, **_EXPERTS, configs={"sm90": PINGPONG | {"cluster": (2, 1)}}),
+    _by_group("by_group", {"tile": (128, 128, 64), "schedule": "cooperative", "cluster": (2, 1)}),
+    _by_group("by_group_swapped", {"tile": (24, 64, 64), "swap_operands": True}, offsets="i64[l]"),
+    # Here a group's first tile may start above its first row.
+    _by_group(
+        "by_group_along_m",
+        {"tile": (128, 64, 64), "schedule": "pingpong"},
+        a="bf16[k,m].T",
+        sizes=sizes((8, 16, 64), (136, 496, 72), (2904, 1040, 64), l=9),
+    ),
 ]

@@ -1,6 +1,7 @@
 """Grouped products: each layout and kind of operand, against offsets of every awkward kind."""
 
 import os
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -144,6 +145,28 @@ def test_any_offsets_give_the_right_rows_and_touch_no_others(case, target):
                 check(list(map(to_host, out, likes)), inputs, label, before)
                 for each in guarded:
                     each.assert_bands_untouched()
+
+
+def sums_by_group(acc, bias):
+    group = evt.group(acc)
+    return bias.index_add(0, group, acc), bias[:, 0].index_add(0, group, acc.sum(-1))
+
+
+@on_targets(replace(x, name=f"sums_of_{x.name}", function=sums_by_group, out=None) for x in KERNELS)
+def test_any_offsets_give_the_sums_of_each_group(case, target):
+    model = model_of(case, target)
+    for m, n, k in SIZES:
+        for name, offsets in awkward_offsets(m).items():
+            inputs = make_inputs(case, m, n, k, offsets)
+            sums, totals = map(from_torch, model(*on_device(case, inputs).values()))
+            (y, *_), is_specified = expect(inputs)
+            ends = inputs["offsets"].clip(0, m).tolist()
+            for group, rows in enumerate(map(slice, [0, *ends], ends)):
+                if is_specified[rows].all():
+                    bias, label = inputs["bias"][group], f"group {group}, {name} at {m, n, k}"
+                    wanted = (y[rows] - bias).sum(0)
+                    np.testing.assert_array_equal(sums[group], bias + wanted, label)
+                    np.testing.assert_array_equal(totals[group], bias[0] + wanted.sum(), label)
 
 
 def check_new_results(case, call, convert, to_numpy):

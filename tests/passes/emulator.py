@@ -71,6 +71,8 @@ class _Emulator(_ElementForm):
         extents = (x + -x % unit for x, unit in zip((rows, columns), subtile, strict=True))
         l, m, n = np.indices((batch, *extents))
         in_product = (m < rows) & (n < columns)
+        if self.graph.product.grouped:
+            l = np.pad(self.groups, (0, m.shape[1] - rows))[m]
 
         if action.access is Access.DIRECT:
             where, moves = self._direct(action, l, m, n, operands[is_store:])
@@ -83,6 +85,8 @@ class _Emulator(_ElementForm):
             where, moves = self._place(action.view, l=l, m=m, n=n)
         else:
             where, moves = self._plain(action, l, m, n)
+        if self.graph.product.grouped:  # The rows past the last offset have no tile.
+            moves = moves & ((m < self.written_rows) | (m >= rows) & (self.written_rows > 0))
         where = tuple(np.broadcast_to(x, moves.shape)[moves] for x in where)
         for coordinates, extent in zip(where, tensor.shape, strict=True):
             assert ((coordinates >= 0) & (coordinates < extent)).all(), (
@@ -112,8 +116,8 @@ class _Emulator(_ElementForm):
         return [value(cpp.index(index, "size")) for index in view.coordinates], inside
 
     def _look_up(self, view, l, m, n, lookups):
-        _, rows, columns = self.product.shape
-        held = (l, np.minimum(m, rows - 1), np.minimum(n, columns - 1))
+        batch, rows, columns = self.product.shape
+        held = (np.minimum(l, batch - 1), np.minimum(m, rows - 1), np.minimum(n, columns - 1))
         indices = {f"i{j}": self._spread(x, None)[held] for j, x in enumerate(lookups)}
         return self._place(view, l=l, m=m, n=n, **indices)
 

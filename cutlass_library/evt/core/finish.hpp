@@ -4,6 +4,7 @@
 #include "../ops/reduce.hpp"
 #include "dag.hpp"
 #include "launch.hpp"
+#include "sizes.hpp"
 #include "tuple.hpp"
 
 namespace evt {
@@ -11,22 +12,68 @@ namespace evt {
 // In a block, x runs over the points of the domain, and y over slices of each one's partials.
 constexpr int kFinishThreads = 256;
 
-// Combines the partials along the given axes. Only the threads of slice 0 get the result, which the
-// Reader takes from the combined state. With `kBlock`, the rows are only those of the point's own
-// block, which has `kPartialRows` rows of partials.
+// Some rows of partials. The next four types say which of them belong to the point (l, row).
+struct Span {
+  int first, count;
+};
+
+struct AllRows {
+  template <class Reducer>
+  CUTLASS_DEVICE static Span span(Partials<Reducer> const& partials, int, int) {
+    return {0, partials.extents[1]};
+  }
+};
+
+// Each block of `kBlock` rows has `kPartialRows` rows of partials.
+template <int kBlock, int kPartialRows>
+struct BlockRows {
+  template <class Reducer>
+  CUTLASS_DEVICE static Span span(Partials<Reducer> const&, int, int row) {
+    return {row / kBlock * kPartialRows, kPartialRows};
+  }
+};
+
+// Group l's, where each of its rows is a row of partials.
+template <class Offset>
+struct GroupRows {
+  GroupedExtent<Offset> extent;
+
+  CUTLASS_DEVICE static Span span(GroupRows const& groups, int l, int) {
+    int const start = groups.extent.end_of(l - 1);
+    return {start, max(groups.extent.end_of(l) - start, 0)};
+  }
+};
+
+// Group l's, where its tiles leave bands: the one that starts at `row` leaves those numbered as if
+// it were tile `row / kTileRows + l`. No two tiles meet there, unless offsets decrease.
+template <class Offset, class Tiling>
+struct GroupBands {
+  GroupedExtent<Offset> extent;
+
+  CUTLASS_DEVICE static Span span(GroupBands const& groups, int l, int) {
+    constexpr int kRows = Tiling::kTileRows, kBands = Tiling::kRowBands;
+    int const start = groups.extent.end_of(l - 1), end = groups.extent.end_of(l);
+    int const first_row = start & -Tiling::kRowAlignment;
+    int const tiles = end > start ? (end - first_row + kRows - 1) / kRows : 0;
+    return {(first_row / kRows + l) * kBands, tiles * kBands};
+  }
+};
+
+// Combines the partials along the given axes, and along the rows those that `Rows` names. Only the
+// threads of slice 0 get the result, which the Reader takes from the combined state.
 template <class Reducer, bool kOverL, bool kOverRows, bool kOverColumns, class Reader = Reducer,
-          int kBlock = 0, int kPartialRows = 0>
+          class Rows = AllRows>
 struct Finish : Op {
-  using Arguments = Partials<Reducer>;
+  struct WithRows : Partials<Reducer>, Rows {};
+  using Arguments = std::conditional_t<std::is_empty_v<Rows>, Partials<Reducer>, WithRows>;
 
   CUTLASS_DEVICE static auto visit(Arguments const& partials, State<PointTiling>&,
                                    Site const& site) {
     // A finisher leaves each thread's own point in these, since only slice 0 may store.
     int const row = site.row_band, column = site.column_band;
     int64_t const columns = kOverColumns ? partials.extents[2] : 1;
-    int64_t const rows = kBlock ? kPartialRows : kOverRows ? partials.extents[1] : 1;
-    int first_row = 0;
-    if constexpr (kBlock > 0) first_row = row / kBlock * kPartialRows;
+    Span const own = Rows::span(partials, site.l, row);
+    int64_t const rows = kOverRows ? own.count : 1;
     int64_t const count = (kOverL ? partials.extents[0] : 1) * rows * columns;
 
     auto state = empty_state<Reducer>();
@@ -36,7 +83,7 @@ struct Finish : Op {
       int64_t const batch = !kOverRows ? outer : kOverL ? outer / rows : 0;
       state =
           Reducer::combine(state, partials.at(kOverL ? int(batch) : site.l,
-                                              kOverRows ? first_row + int(outer - batch * rows) : row,
+                                              kOverRows ? own.first + int(outer - batch * rows) : row,
                                               kOverColumns ? int(i - outer * columns) : column));
     }
 

@@ -8,10 +8,10 @@
 
 namespace evt {
 
-// How many partial results a column has, and a row.
+// How many partial results a column has, and a row. Each group may need one more tile.
 template <class Tiling>
-int64_t row_bands(int64_t m) {
-  return ceil_div(m, Tiling::kTileRows) * Tiling::kRowBands;
+int64_t row_bands(int64_t m, int64_t groups = 0) {
+  return (ceil_div(m, Tiling::kTileRows) + groups) * Tiling::kRowBands;
 }
 template <class Tiling>
 int64_t column_bands(int64_t n) {
@@ -37,10 +37,11 @@ struct Partials {
   int extents[3];
   int64_t strides[3];
 
-  // The longer axis is the contiguous one.
-  static Partials carve(Arena& arena, int64_t l, int64_t rows, int64_t columns) {
+  // The longer axis is the contiguous one. Of rows that are in groups, one group's share counts.
+  static Partials carve(Arena& arena, int64_t l, int64_t rows, int64_t columns,
+                        int64_t groups = 1) {
     auto* const data = static_cast<State*>(arena.take(l * rows * columns * sizeof(State)));
-    bool const by_rows = rows > columns;
+    bool const by_rows = rows > columns * groups;
     return {data,
             {int(l), int(rows), int(columns)},
             {l > 1 ? rows * columns : 0, rows > 1 ? (by_rows ? 1 : columns) : 0,
@@ -123,7 +124,8 @@ struct ReduceGroup : Op {
 };
 
 // Reduces what a warp sees of a tile, and leaves that in the workspace for `Finish`. The rows of
-// the partials are bands if `kOverRows`, and so are their columns if `kOverColumns`.
+// the partials are bands if `kOverRows`, and so are their columns if `kOverColumns`. In a grouped
+// product, only the rows of the tile's own group take part.
 template <class Reducer, class Sizes, bool kOverRows, bool kOverColumns>
 struct Partial : Op {
   struct Arguments {
@@ -171,7 +173,9 @@ struct Partial : Op {
           [&](int c) { return Tiling::index(r, c); },
           [&](int c) { return Tiling::column_offset(c) < columns_left; }, inputs...);
       auto& running = state.running[kOverRows ? 0 : site.row_slot * Tiling::kRows + r];
-      if (!kOverRows || row < args.sizes.rows) running = Reducer::combine(running, own);
+      if (!kOverRows || (row < args.sizes.end_of(site.l) && !args.sizes.is_above(site.l, row))) {
+        running = Reducer::combine(running, own);
+      }
       if (!kOverRows && site.ends_rows) {
         auto const total = flush(running, Tiling::kRowLanes);
         if (!(lane & Tiling::kRowLanes) && has_band && args.sizes.owns(site.l, row, 0)) {
@@ -190,13 +194,16 @@ struct Partial : Op {
   template <class Tiling, class... Inputs>
   CUTLASS_DEVICE static void along_columns(Arguments const& args, State<Tiling>& state,
                                            Site const& site, Inputs const&... inputs) {
-    int const lane = threadIdx.x % 32, rows_left = args.sizes.rows - site.row;
+    int const lane = threadIdx.x % 32, rows_left = args.sizes.end_of(site.l) - site.row;
+    auto const counts = [&](int r) {
+      int const offset = Tiling::row_offset(r);
+      return offset < rows_left && !args.sizes.is_above(site.l, site.row + offset);
+    };
     auto* const running = state.running + site.column_slot * Tiling::kColumns;
     CUTLASS_PRAGMA_UNROLL
     for (int c = 0; c < Tiling::kColumns; ++c) {
       auto const own = detail::in_thread<Reducer, Tiling::kRows>(
-          [&](int r) { return Tiling::index(r, c); },
-          [&](int r) { return Tiling::row_offset(r) < rows_left; }, inputs...);
+          [&](int r) { return Tiling::index(r, c); }, counts, inputs...);
       running[c] = Reducer::combine(running[c], own);
     }
     if (!site.ends_columns) return;

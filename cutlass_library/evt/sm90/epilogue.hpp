@@ -42,6 +42,7 @@ class Epilogue {
 
  public:
   static constexpr bool kLoads = Tiling::kLoadStages > 0;
+  static constexpr int kRowAlignment = Tiling::kRowAlignment;
 
   struct Strides {
     int64_t m, n, l;

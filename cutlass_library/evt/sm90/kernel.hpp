@@ -28,6 +28,8 @@ struct Kernel {
   using Sum = typename Multiplier::Sum;
   using Splitter = StreamK<Tile, Cluster, Sum>;
   static constexpr int kThreads = 384;
+  static_assert(!Scheduler::kIsGrouped || Epilogue::kRowAlignment == A::kRowAlignment,
+                "the Tiling must know where a group's tiles start");
 
   struct Params {
     A a;

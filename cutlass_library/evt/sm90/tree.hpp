@@ -55,8 +55,10 @@ struct FetchSource : ConsumerCallbacks {
 
 // Each warp group runs the tree by itself, so its part of the block's tile is the tree's tile. A
 // subtile is one band of it, `kSubtileWidth` of the instruction's width at a time. A tree that
-// loads nothing through shared memory has no load stages, and likewise for stores.
-template <class Tile, int kSubtileWidth, int kLoadStages_, int kStoreStages_, bool kGrouped = false>
+// loads nothing through shared memory has no load stages, and likewise for stores. A group's first
+// tile starts at a multiple of `kRowAlignment`.
+template <class Tile, int kSubtileWidth, int kLoadStages_, int kStoreStages_, bool kGrouped = false,
+          int kRowAlignment_ = 1>
 struct WarpGroupTiling
     : Subtiles<Tile::kPartRows, Tile::kPartColumns, Tile::kIsSwapped ? kSubtileWidth : 64,
                Tile::kIsSwapped ? 64 : kSubtileWidth>,
@@ -65,6 +67,7 @@ struct WarpGroupTiling
   static constexpr int kRowBands = Tile::kIsSwapped ? 1 : 4,
                        kColumnBands = Tile::kIsSwapped ? 4 : 1;
   static constexpr bool kIsGrouped = kGrouped, kIsSwapped = Tile::kIsSwapped;
+  static constexpr int kRowAlignment = kRowAlignment_;
 
   template <class T, int kSize>
   using Array = evt::Array<T, kSize>;
@@ -92,7 +95,7 @@ struct WarpGroupTiling
             0,
             false,
             false,
-            args.row / Tile::kPartRows * kRowBands + warp % kRowBands,
+            (args.row / Tile::kPartRows + (kGrouped ? args.l : 0)) * kRowBands + warp % kRowBands,
             args.column / Tile::kPartColumns * kColumnBands + warp % kColumnBands};
   }
 

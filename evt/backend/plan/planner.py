@@ -33,7 +33,7 @@ class Slot(NamedTuple):
 
     member: str
     reducer: str
-    extents: tuple[str, ...]  # Along l, rows and columns.
+    extents: tuple[str, ...]  # Along l, rows and columns, and then the groups of rows, if any.
 
 
 class CollectiveTile(NamedTuple):
@@ -164,7 +164,10 @@ def _slots(context: Context) -> Iterator[Slot]:
         bands = in_tiles
         if reduction.block:
             bands = {"m": f"evt::partial_rows<Tiling, {reduction.block}>(args.m)"}
-        extents = (bands[x] if x in reduced else f"args.{x}" if x in axes else "1" for x in "lmn")
+        if reduction.by_group:
+            bands = in_tiles | {"m": "evt::row_bands<Tiling>(args.m, args.l)"}
+        extents = [bands[x] if x in reduced else f"args.{x}" if x in axes else "1" for x in "lmn"]
+        extents += ["/*groups=*/args.l"] * reduction.by_group
         reducer = reducer_type(reduction.reducer, node)
         yield Slot(context.slots[partial.slot], reducer, tuple(extents))
 

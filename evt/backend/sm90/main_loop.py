@@ -7,6 +7,7 @@ from evt.backend import tma
 from evt.backend.sm90.runs import runs_of
 from evt.ir.dtypes import f32, i8
 from evt.ir.product import Product
+from evt.ir.spec import VECTOR_BYTES
 from evt.ir.variants import Code, scale_block
 
 _WGMMA_TYPES = {f32: "tf32", i8: "s8"}
@@ -46,6 +47,12 @@ class MainLoop(NamedTuple):
             return f"EVT_WGMMA(Instruction, {self.product.accumulator.cpp}, {rest})"
         left = ", ".join(f"%{3 + width // 2 + i}" for i in range(4))
         return f'EVT_WGMMA_FROM_REGISTERS(Instruction, {rest},\n    /*left=*/"{left}")'
+
+    @property
+    def row_alignment(self) -> int:
+        """A group's first tile starts at a multiple of this, since TMA's boxes have to."""
+        is_along_m = self.product.grouped and tma.majors(self.product)[0] != "K"
+        return VECTOR_BYTES // self.product.a.dtype.size if is_along_m else 1
 
     @property
     def loader_of_a(self) -> str:

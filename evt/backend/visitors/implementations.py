@@ -303,17 +303,27 @@ def _finish(context: Context, node: Node) -> Visitor:
     reduction = action_of(source, nodes.Partial).reduction
     axes = reduction.axes
     flags = _flags(kOverL="l" in axes, kOverRows="m" in axes, kOverColumns="n" in axes)
-    verb, reader = ("peak_of", ", evt::Peak") if action.peak else ("finish", "")
-    if block := reduction.block:
-        partials = block if reduction.domain else f"evt::partial_rows<Tiling, {block}>({block})"
-        reader = reader or f", {reducer_type(reduction.reducer, source)}"
-        reader += f", /*kBlock=*/{block}, /*kPartialRows=*/{partials}"
+    reducer, (rows, given) = reducer_type(reduction.reducer, source), _own_rows(context, reduction)
+    reader = "evt::Peak" if action.peak else reducer if rows else None
     return Visitor(
-        type_name(verb, member),
-        f"evt::Finish<{reducer_type(reduction.reducer, source)}, {flags}{reader}>",
-        (f"scratch.{member}",),
+        type_name("peak_of" if action.peak else "finish", member),
+        f"evt::Finish<{', '.join(filter(None, (reducer, flags, reader, rows)))}>",
+        (f"scratch.{member}", *given),
         is_op=True,
     )
+
+
+def _own_rows(context: Context, reduction: nodes.ReduceAxes) -> tuple[str | None, Braces]:
+    """The type that tells `Finish` a point's rows of partials, if not all, and its arguments."""
+    if block := reduction.block:
+        partials = block if reduction.domain else f"evt::partial_rows<Tiling, {block}>({block})"
+        return f"evt::BlockRows</*kBlock=*/{block}, /*kPartialRows=*/{partials}>", ()
+    if reduction.by_group and (offsets := context.graph.product.extra("offsets")):
+        offset = offsets.dtype.cpp
+        rows = f"GroupRows<{offset}>" if reduction.domain else f"GroupBands<{offset}, Tiling>"
+        extent = ("int(args.m)", "int(args.n)"), f"static_cast<{offset} const*>(args.offsets)"
+        return f"evt::{rows}", ((extent,),)
+    return None, ()
 
 
 # evt's own ops. A finisher has only these, and each family adds CUTLASS's nodes.

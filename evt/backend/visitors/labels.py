@@ -67,7 +67,7 @@ def _describe(node: Node, name: str | None, operands: list[str]) -> str:
         # Passes name a reduction after its reducer where the user gave it no name.
         case nodes.Partial(_, reduction), [value, *_] if name in (None, reduction.reducer.name):
             over = _OVER.get(reduction.axes, "") if reduction.domain is None else ""
-            verb = over + reduction.reducer.name
+            verb = ("group_" if reduction.by_group else over) + reduction.reducer.name
             return first_short(f"{verb}_of_{value}", verb)
         case nodes.ReduceGroup(reducer), [value, *_] if name in (None, reducer.name):
             return first_short(f"{reducer}_of_{value}", reducer.name)

@@ -188,6 +188,11 @@ def full_like(x: Value, fill_value: ValueLike, dtype: object = None) -> Value:
     return fn.where(True, cast(as_value(fill_value), x.dtype), x)
 
 
+def new_zeros(x: Value, *sizes: Any, size: Any = None, dtype: object = None) -> Value:
+    zero = cast(as_value(0), x.dtype if dtype is None else as_dtype(dtype))
+    return +views.expand(zero, *sizes, shape=size)
+
+
 def masked_fill(x: ValueLike, mask: ValueLike, value: ValueLike) -> Value:
     x, fill = as_value(x), as_value(value)
     return fn.where(mask, cast(fill, x.dtype.wide) if fill.dtype.kind > x.dtype.kind else fill, x)

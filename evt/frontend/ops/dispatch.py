@@ -8,7 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from evt.frontend.ops import composites, indexing, losses, norms, reductions, slicing, topk, views
+from evt.frontend.ops import (
+    by_group,
+    composites,
+    indexing,
+    losses,
+    norms,
+    reductions,
+    slicing,
+    topk,
+    views,
+)
 from evt.frontend.ops import functions as fn
 from evt.frontend.ops.composites import truth
 from evt.frontend.trace import advice
@@ -169,6 +179,8 @@ TORCH = _SHARED | _table(
         "pad": composites.torch_pad,
         "gather": indexing.gather,
         "take_along_dim": indexing.take_along_dim,
+        "index_add": by_group.index_add,
+        "index_reduce": by_group.index_reduce,
         "embedding": composites.embedding,
     }
 )
@@ -190,6 +202,7 @@ METHODS = TORCH | _table(
         "where": lambda x, condition, other: fn.where(condition, x, other),
         "max": partial(composites.extreme_method, "max"),
         "min": partial(composites.extreme_method, "min"),
+        "new_zeros": composites.new_zeros,
         "view": composites.view,
         "view_as reshape_as": partial(composites.like, views.reshape),
         "expand": views.expand,

@@ -22,8 +22,9 @@ _INSTEAD = {
         ),
         "arange": "evt.iota(x, dim) gives coordinates",
         "scatter index_put index_copy": "return evt.scatter(values, indices)",
-        "index_add index_reduce scatter_add scatter_reduce bincount at": (
-            f"evt.scatter stores rows by index, but cannot combine those that meet; {_OUTSIDE}"
+        "scatter_add scatter_reduce bincount at": (
+            "evt.scatter stores rows by index, and `.index_add(0, evt.group(acc), x)` sums each "
+            f"group's, but evt combines no others; {_OUTSIDE}"
         ),
         "index_select take": "write `table[indices]`",
         "repeat tile repeat_interleave": "use `.expand`, and then `.flatten`",

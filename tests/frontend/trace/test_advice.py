@@ -51,7 +51,6 @@ def test_define_op_is_not_offered_for_what_it_cannot_express():
         lambda x: x.argsort(),
         lambda x: torch.sort(x),
         lambda x: x.cumsum(0),
-        lambda x: x.index_add(0, x[:, 0].int(), x),
         lambda x: x.scatter_add_(0, x.long(), x),
         lambda x: functional.group_norm(x, 2),
         lambda x: np.add.accumulate(x),
