@@ -117,7 +117,7 @@ def _takes_any_rows(graph: Graph) -> bool:
     product = graph.product
     return (
         product.m == product.a.shape[-2] == _M
-        and len(product.b.shape) == 2
+        and product.shares_b
         and all(row_axis(x.spec.shape) is None for x in product.operands[1:])
         and all(is_cut(x.spec) for x in (*graph.inputs, *graph.results))
         and all(map(allows_fewer, graph.guards))

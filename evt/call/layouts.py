@@ -48,7 +48,7 @@ def _wastes_tiles(lowered: Lowered, a: Leaf) -> bool:
     leading = range(len(a.shape) - 1)
     return (
         lowered.traced.graph.form is Form.TENSOR
-        and len(product.b.shape) == 2
+        and product.shares_b
         and not product.extra("a.scales")
         and product.a.unit_axis == len(leading)
         and math.prod(a.shape[:-2]) > 1

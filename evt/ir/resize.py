@@ -1,4 +1,4 @@
-"""A graph in the tensor form, with its sizes put in other terms."""
+"""A graph with its sizes put in other terms."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -37,7 +37,7 @@ def fixed(graph: Graph, sizes: Mapping[str, int]) -> Graph:
 
 
 def with_rows_merged(graph: Graph, rows: int) -> Graph:
-    """A batch of matrices with this many rows, against one b, as a single product."""
+    """In the tensor form: a batch of matrices with this many rows, against one b, as one."""
     shape = graph.product.l * graph.product.m, graph.product.n
 
     def rule(node: Node) -> Node:

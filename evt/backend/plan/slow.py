@@ -37,7 +37,7 @@ def slow_main_loop(graph: Graph, target: Target) -> Iterator[str]:
 
 
 def _batch(graph: Graph, interface: Interface) -> Iterator[str]:
-    is_shared = graph.product.is_batched and len(graph.product.b.shape) == 2
+    is_shared = graph.product.is_batched and graph.product.shares_b
     if is_shared and mergeable_strides(graph, interface) is None:
         yield (
             "Each batch entry has tiles of its own, since the function tells entries from rows. "

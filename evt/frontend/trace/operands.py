@@ -149,8 +149,8 @@ def _check_types(a: Spec, b: Spec, variants: tuple[Variant, ...]) -> None:
             raise ArgumentError(f"the codes of packed weights must be u8, not {b.dtype}")
         if a.dtype not in (_HALVES if packed.code is Code.E2M1 else (packed.dtype,)):
             raise ArgumentError(
-                f"a is {a.dtype}, but these packed weights decode to {packed.dtype}; convert a, or "
-                "between f16 and bf16 the scales, before they are packed"
+                f"a is {a.dtype}, but these packed weights decode to {packed.dtype}; convert a"
+                + ", or convert the scales before they are packed" * (a.dtype in _HALVES)
             )
     elif a.dtype is not b.dtype and {a.dtype, b.dtype} != {*_FP8} and not is_widened:
         raise ArgumentError(
