@@ -10,8 +10,8 @@ from evt.backend import names, resources
 from evt.backend.emit.notes import notes_on
 from evt.backend.plan.planner import Plan
 from evt.backend.plan.slow import slow_parts
+from evt.backend.ports import Braces
 from evt.backend.sm90 import main_loop
-from evt.backend.visitors.implementations import Braces
 from evt.ir import nodes
 from evt.ir.printer import format_graph
 from evt.version import VERSION

@@ -7,7 +7,7 @@ evenly spaced is known only at launch, so the launcher decides, by the condition
 from typing import NamedTuple
 
 from evt.backend.interface import Interface, Port
-from evt.backend.visitors.implementations import stride
+from evt.backend.ports import stride
 from evt.ir import Graph, nodes
 from evt.ir.dims import ONE, Dim
 from evt.ir.tiling import plain_axes

@@ -12,17 +12,10 @@ from evt.backend.interface import Interface, Port
 from evt.backend.plan import checks, problem
 from evt.backend.plan.batch_merge import RowStrides, mergeable_strides
 from evt.backend.plan.checks import Check
+from evt.backend.ports import Braces, address
 from evt.backend.sm90.nodes import STRIDE_TYPES, tile_layout
 from evt.backend.visitors.functors import Functor
-from evt.backend.visitors.implementations import (
-    Alignment,
-    Braces,
-    Context,
-    Move,
-    ViewStruct,
-    address,
-    reducer_type,
-)
+from evt.backend.visitors.implementations import Alignment, Context, Move, ViewStruct, reducer_type
 from evt.backend.visitors.tree import Phase, make_phases
 from evt.ir import Graph, Target, nodes
 from evt.ir.nodes import Access

@@ -6,7 +6,8 @@ from evt.backend import cpp
 from evt.backend.fit import contiguous_axis, operand_alignment
 from evt.backend.interface import Interface, Port
 from evt.backend.plan.checks import Check, alignment_checks
-from evt.backend.visitors.implementations import Alignment, Braces, stride
+from evt.backend.ports import Braces, stride
+from evt.backend.visitors.implementations import Alignment
 from evt.ir import Target
 from evt.ir.dims import ONE
 from evt.ir.product import Product

@@ -4,16 +4,14 @@ Its epilogue runs beside the next tile's main loop, so CUTLASS's own loads cost 
 """
 
 from evt.backend import cpp
+from evt.backend.ports import Braces, absent_element, address
 from evt.backend.sm90 import nodes as sm90_nodes
 from evt.backend.sm90.nodes import STRIDE_TYPES, through_tma, tile_layout
 from evt.backend.visitors.implementations import (
-    Braces,
     Implementations,
     Move,
     SharedNeed,
     Visitor,
-    absent_element,
-    address,
     of_move,
     scalar_broadcasts,
 )

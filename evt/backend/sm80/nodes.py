@@ -4,13 +4,13 @@ CUTLASS's three reductions are not among them. They use atomics, so their sums d
 run, and its scalar sum is 32 times too large. evt's `Partial` serves here as on SM90.
 """
 
+from evt.backend.ports import address
 from evt.backend.visitors.implementations import (
     OPS,
     Alignment,
     Implementations,
     Move,
     Visitor,
-    address,
     of_move,
     scalar_broadcasts,
 )

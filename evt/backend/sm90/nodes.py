@@ -3,19 +3,15 @@
 from dataclasses import replace
 
 from evt.backend import cpp
+from evt.backend.ports import Braces, absent, address, long_axes, tensor
 from evt.backend.visitors.implementations import (
     OPS,
     Alignment,
-    Braces,
     Implementations,
     Move,
     SharedNeed,
     Visitor,
-    absent,
-    address,
-    long_axes,
     of_move,
-    tensor,
 )
 from evt.ir import nodes
 from evt.ir.nodes import Access

@@ -7,11 +7,11 @@ from evt.backend import cpp
 from evt.backend.interface import Interface
 from evt.backend.names import Scope, type_name
 from evt.backend.plan.checks import Check
+from evt.backend.ports import absent_element
 from evt.backend.stock.functors import compute_type, with_functors
 from evt.backend.stock.tensors import Tensor, tensor_of
 from evt.backend.stock.visitor import NEAREST, Visitor, refusal
 from evt.backend.visitors.functors import Functor, make_functor
-from evt.backend.visitors.implementations import absent_element
 from evt.backend.visitors.labels import label_values
 from evt.backend.visitors.tree import MAX_VISITORS
 from evt.ir import Graph, Node, nodes

@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from evt.backend.plan.checks import Check
+from evt.backend.ports import absent_element
 from evt.backend.stock.family import Family, Reduction, loading, storing, wide_type
 from evt.backend.stock.tensors import Tensor
 from evt.backend.stock.visitor import NEAREST, Visitor, refusal
-from evt.backend.visitors.implementations import absent_element
 from evt.ir import nodes
 from evt.ir.reducers import SUM
 from evt.ir.spec import VECTOR_BYTES

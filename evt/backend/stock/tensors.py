@@ -8,8 +8,8 @@ from evt.backend import cpp
 from evt.backend.interface import Interface, Port
 from evt.backend.names import type_name
 from evt.backend.plan.checks import Check, address_checks
+from evt.backend.ports import address, stride
 from evt.backend.stock.visitor import refusal
-from evt.backend.visitors.implementations import address, stride
 from evt.ir import Graph, Node, nodes
 from evt.ir.dims import ONE
 from evt.ir.dtypes import DType

@@ -6,14 +6,8 @@ from typing import NamedTuple
 
 from evt.backend.interface import make_interface
 from evt.backend.names import Scope, type_name
-from evt.backend.visitors.implementations import (
-    OPS,
-    Braces,
-    Context,
-    Implementations,
-    Visitor,
-    action_of,
-)
+from evt.backend.ports import Braces
+from evt.backend.visitors.implementations import OPS, Context, Implementations, Visitor, action_of
 from evt.ir import Node, nodes
 from evt.ir.errors import FusionError
 from evt.ir.graph import Graph, walk
