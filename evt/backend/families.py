@@ -4,7 +4,7 @@ A target whose cards run an existing family's kernel is just a `Target` in `targ
 `TARGETS` after those that it supersedes. Passes see only that row. A new family also needs:
 
 - a folder here with what `family.py` asks for, and its `Family` below;
-- the operands that its kernel takes, in `fit_target`. Any family but sm80 is taken to use TMA,
+- the operands that its kernel takes, in `fit.py`. Any family but sm80 is taken to use TMA,
   there and in `emit` and `plan`;
 - `templates/FAMILY.j2`, with the macros that print its kernel;
 - `cutlass_library/evt/FAMILY`, with a `Tiling`, and a `gemm.hpp` that launches the kernel.
