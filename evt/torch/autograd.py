@@ -13,7 +13,8 @@ from evt.compiler.derivative import Keeping, is_keeping_faster
 from evt.ir.dtypes import bf16
 from evt.ir.errors import ArgumentError, TraceError
 from evt.torch import chunks, modes, op
-from evt.torch.training import Like, Record, Size, Training, training_of
+from evt.torch.products import Like
+from evt.torch.training import Record, Size, Training, training_of
 
 
 class _Plan(NamedTuple):
@@ -144,7 +145,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         likes = [like if need else None for like, need in zip(ctx.likes, needs, strict=True)]
 
         def restored(gradients: Iterator[Any]) -> tuple[Any, ...]:
-            return None, *(like and chunks.turned(next(gradients), like) for like in likes)
+            return None, *(like and like.turned(next(gradients)) for like in likes)
 
         ahead, ctx.ahead = ctx.ahead, None  # They are scaled in place, and so serve once.
         if ahead and given.keys() == {loss}:

@@ -19,7 +19,8 @@ from evt.frontend.arguments.tensors import Tensor
 from evt.ir.binding import extents, solve_sizes
 from evt.ir.spec import Parameter
 from evt.torch import modes, op
-from evt.torch.training import Like, Record, training_of, without_depth
+from evt.torch.products import Like
+from evt.torch.training import Record, training_of, without_depth
 
 # Each chunk rounds b's gradient once more, and reads and writes all of it. With this many rows the
 # product hides that traffic, and with this many elements a chunk outlasts its launches.
@@ -98,13 +99,8 @@ def _by_chunks(
         for j, (parameter, *own) in enumerate(zip(parameters, *pieces, strict=True))
     ]
     pairs = ((x, y) for x, y in zip(whole_ones[count:], unflattened, strict=True) if x is not None)
-    gradients = (turned(x.reshape(y.shape), Like.of(y)).contiguous() for x, y in pairs)
+    gradients = (Like.of(y).turned(x.reshape(y.shape)).contiguous() for x, y in pairs)
     return [*whole_ones[:count], *gradients]
-
-
-def turned(tensor: Any, like: Like) -> Any:
-    """Between the order of `like`'s axes and that of its memory."""
-    return tensor.mT if like.is_transposed else tensor
 
 
 def _rows_in_chunk(m: int, l: int, n: int) -> int:
@@ -140,7 +136,7 @@ def _call(*arguments: Any) -> list[Any]:
 def _fake_call(*arguments: Any) -> list[Any]:
     *inputs, needs, _, _ = arguments
     _, values = op.unsort(*inputs, is_fake=True)
-    wanted = (turned(x, Like.of(x)) for x, need in zip(values, needs, strict=True) if need)
+    wanted = (Like.of(x).turned(x) for x, need in zip(values, needs, strict=True) if need)
     return [*op.fake_call(*inputs), *(x.new_empty(x.shape) for x in wanted)]
 
 

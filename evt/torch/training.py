@@ -1,8 +1,8 @@
-"""The launches and the products of a forward and a backward pass."""
+"""The launches of a forward and a backward pass."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,27 +16,11 @@ from evt.ir.dims import Dim
 from evt.ir.index import Index
 from evt.ir.spec import Parameter
 from evt.ir.views import View
-from evt.torch import groups, op
+from evt.torch import op
 from evt.torch.launch import TORCH_DTYPES
+from evt.torch.products import Like, Products
 
 Size = Callable[[Dim], Any]  # Gives an integer, which under a tracer may be symbolic.
-
-
-class Like(NamedTuple):
-    """What the backward pass has to know of a tensor, without keeping it alive."""
-
-    shape: Sequence[Any]
-    dtype: torch.dtype
-    device: torch.device
-    is_transposed: bool
-
-    @classmethod
-    def of(cls, tensor: torch.Tensor) -> "Like":
-        is_transposed = tensor.ndim > 1 and bool(tensor.stride(-1) != 1)
-        return cls(tensor.shape, tensor.dtype, tensor.device, is_transposed)
-
-    def zeros(self, shape: Sequence[int]) -> torch.Tensor:
-        return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
 
 class Record(NamedTuple):
@@ -54,16 +38,13 @@ class Training:
     def __init__(self, derivative: Derivative) -> None:
         self.derivative, self.first_argument = derivative, len(derivative.graph.product.operands)
         self.matrices = len(derivative.graph.product.matrices)
+        self._products = Products(derivative.graph.product)
         self._executables: dict[Traced, Executable] = {}
 
     @cached_property
     def of_chunk(self) -> "Training":
         assert self.derivative.chunks
         return Training(self.derivative.chunks.derivative)
-
-    @cached_property
-    def _grouped_products(self) -> list[Executable]:
-        return groups.product_kernels(self.derivative.graph.product.a.dtype)
 
     def launch(self, traced: Traced, values: Sequence[Any], out: Sequence[Any] = ()) -> list[Any]:
         if traced not in self._executables:
@@ -88,35 +69,18 @@ class Training:
         """
         operands, likes, _, size = record
         first, product = self.first_argument, self.derivative.graph.product
-        a, *parts = operands[: self.matrices]
-        named = {x.name: value for x, value in zip(product.operands, operands, strict=False)}
-        ends = groups.ends_of(named["offsets"], size(product.m)) if product.grouped else None
-        rows = _places_of_rows(named["a.rows"], a.shape[0]) if product.gathers else None
-        if rows is not None and any(likes[1:first]):
-            a = torch.nn.functional.pad(a, (0, 0, 0, 1)).index_select(0, rows)
         sums = self._sum_terms(record, cotangents, overwrites=totals is not None)
+        if (d_acc := sums.get(None)) is None:
+            of_product = [like and like.zeros() for like in likes[:first]]
+        else:
+            d_acc = d_acc.to(operands[0].dtype).reshape([*map(size, product.full_shape)])
+            of_product = self._products.gradients(operands[:first], d_acc, likes[:first], totals)
 
-        def gradient(position: int, like: Like) -> Any:
-            total = sums.get(None if position < first else position - first)
-            if total is None:
-                return like.zeros(like.shape)
-            if position >= first:
-                return total.sum_to_size(like.shape).to(like.dtype)
-            total = total.to(like.dtype).reshape([*map(size, product.full_shape)])
-            by_part = total.split([part.shape[-1] for part in parts], -1)
-            if position and product.grouped:
-                return _grouped_product(a, by_part[position - 1], like, ends)
-            if position:
-                return _product(a.mT, by_part[position - 1], like, totals and totals[position])
-            pairs = zip(by_part, parts, strict=True)
-            if product.grouped:
-                d_a = groups.input_gradient(self._grouped_products, pairs, ends)
-            else:
-                own = like if rows is None else like._replace(shape=(rows.shape[0], like.shape[1]))
-                d_a = reduce(torch.add, (_product(x, part.mT, own) for x, part in pairs))
-            return d_a if rows is None else _scattered(d_a, rows, like)
+        def of_argument(position: int, like: Like) -> Any:
+            total = sums.get(position)
+            return like.zeros() if total is None else total.sum_to_size(like.shape).to(like.dtype)
 
-        return [like and gradient(position, like) for position, like in enumerate(likes)]
+        return [*of_product, *(x and of_argument(j, x) for j, x in enumerate(likes[first:]))]
 
     def _sum_terms(
         self, record: Record, cotangents: Mapping[int, Any], overwrites: bool
@@ -232,39 +196,3 @@ def _places(index: Index, view: View, value: Any, size: Size) -> Any:
     }
     places = index.compute(lambda axis: coordinates[axis.name], size)
     return (value.new_zeros((), dtype=torch.int64) + places).expand(value.shape)
-
-
-def _places_of_rows(rows: Any, count: Any) -> Any:
-    """Those that are out of range go to one more row."""
-    return rows.long().where((rows >= 0) & (rows < count), count)
-
-
-def _scattered(values: Any, rows: Any, like: Like) -> Any:
-    """The sum for each row, in f32 and with the same bits on every run."""
-    total = values.new_zeros((like.shape[0] + 1, like.shape[1]), dtype=torch.float32)
-    return total.index_put_((rows,), values.float(), accumulate=True)[:-1].to(like.dtype)
-
-
-def _grouped_product(a: Any, d_acc: Any, like: Like, ends: Any) -> Any:
-    """b's gradient, in the memory order of `like`."""
-    if like.is_transposed:
-        return groups.products_by_group(d_acc, a, ends).mT
-    return groups.products_by_group(a, d_acc, ends)
-
-
-def _product(left: Any, right: Any, like: Like, total: Any = None) -> Any:
-    """`left @ right` in the shape and memory order of `like`, which spares autograd a copy.
-
-    It is added to `total` in place, if that matrix is given.
-    """
-    if like.is_transposed:
-        left, right = right.mT, left.mT
-    left, right = (x.flatten(0, -3) if x.ndim > 3 else x for x in (left, right))
-    if left.ndim == right.ndim == 3 and math.prod(like.shape[:-2]) == 1:
-        # The sum over the batch, as part of one deeper product.
-        left, right = left.movedim(0, 1).flatten(1), right.flatten(0, 1)
-    if total is None:
-        product = left @ right
-    else:
-        product = (total.mT if like.is_transposed else total).addmm_(left, right)
-    return (product.mT if like.is_transposed else product).reshape(like.shape)
