@@ -51,7 +51,8 @@ def check_with_gradients(function, tensors):
     learned = [each.requires_grad_() for each in (x, w13, w2, weights)]
     found, expected = function(*tensors), plain_loop(*tensors)
     assert_near(found, expected)
-    d_y = torch.randn_like(found)
+    # A weight's gradient is one sum over a row. With the signs it does not cancel to nearly zero.
+    d_y = torch.randn_like(found) + expected.detach().sign().to(found)
     both = (torch.autograd.grad(y, learned, d_y.to(y.dtype)) for y in (found, expected))
     for actual, wanted in zip(*both, strict=True):
         assert actual.dtype is wanted.dtype

@@ -1,5 +1,7 @@
 """`evt.torch.moe` against a plain loop, with the host standing in for the card."""
 
+from itertools import product
+
 import pytest
 
 import evt
@@ -12,9 +14,7 @@ from tests.layers.experts import assert_near, layer, plain_loop  # noqa: E402
 pytestmark = pytest.mark.usefixtures("device")
 
 
-@pytest.mark.parametrize(
-    ("tokens", "routing"), [(0, "even"), (1, "even"), *((19, x) for x in experts.ROUTINGS)]
-)
+@pytest.mark.parametrize(("tokens", "routing"), [(0, "even"), *product((1, 19), experts.ROUTINGS)])
 def test_results_and_gradients(tokens, routing):
     experts.check_with_gradients(evt.torch.moe, layer(tokens, routing))
 
