@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
 from evt.backend.emit.draw import find_graphviz
@@ -50,19 +49,20 @@ def doctor() -> None:
         "Graphviz": _graphviz,
         "cache": _cache,
     }
-    table = Table("", "", Column(overflow="fold"), box=None, show_header=False, pad_edge=False)
+    console = Console(highlight=False, soft_wrap=True)  # A path stays whole, to be pasted.
     missing: set[str] = set()
     for name, probe in probes.items():
         if probe is _trial_build and missing.intersection(_TOOLS):
             continue
         try:
-            table.add_row(name, Text("ok", "green"), Text(probe()))
+            verdict, detail = Text("ok", "green"), probe()
         except Error as error:
             missing.add(name)
-            problem = str(error).removesuffix(f"; {driver.WITHOUT_A_GPU}")
-            table.add_row(name, Text("no", "red"), Text(problem))
-    console = Console(highlight=False)
-    console.print(table)
+            verdict, detail = (
+                Text("no", "red"),
+                str(error).removesuffix(f"; {driver.WITHOUT_A_GPU}"),
+            )
+        console.print(name.ljust(max(map(len, probes))), verdict, Text(detail), sep="  ")
     console.print()
     for task, needs in _NEEDS.items():
         lacking = ", ".join(name for name in needs if name in missing)

@@ -70,6 +70,12 @@ def test_doctor_says_what_works_without_tools(run, monkeypatch):
     assert "CUTLASS, driver, card" in text
 
 
+def test_doctor_keeps_a_path_whole(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("EVT_CACHE_DIR", folder := str(tmp_path / ("long" * 30)))
+    monkeypatch.setenv("CUDACXX", "none")
+    assert folder in run("doctor").stdout
+
+
 @pytest.mark.nvcc
 def test_doctor_really_compiles(run, monkeypatch):
     assert "build kernels: works" in run("doctor").stdout

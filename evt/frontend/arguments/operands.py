@@ -100,6 +100,9 @@ class PackedWeights(NamedTuple):
     order: Any  # None, unless the weights are reordered along k.
     layout: str
 
+    def __repr__(self) -> str:
+        return f"<{self.layout}; codes of shape {getattr(self.codes, 'shape', None)}>"
+
     def state_dict(self) -> dict[str, Any]:
         """Plain, contiguous tensors, to be saved. `evt.packed("evt", **state)` takes them back."""
         codes = adapt(self.codes, "codes")
