@@ -121,6 +121,7 @@ class Header:
             return self.visit(parameters[0], items[-1], [self.visit(*pair) for pair in pairs])
         if template == "TopologicalVisitor":
             shared, edges, *steps = parameters
+            assert len(steps) > 2, "CUTLASS's does not compile with fewer"
             values = []
             for step, item, sources in zip(steps, items, self.parsed(edges)[1], strict=True):
                 last = self.visit(step, item, [values[int(x)] for x in self.parsed(sources)[1]])

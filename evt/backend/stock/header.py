@@ -52,7 +52,7 @@ def stock_tree(plan: Plan, graph: Graph, fast_math: bool) -> tuple[Family, Tree]
     family = _FAMILIES[plan.target.family](graph, plan.interface, fast_math)
     sinks = family.sinks()
     in_workspace = len(family.reductions) - len(family.atomics)
-    return family, Tree(sinks, graph.roots[-1], family.product() if in_workspace > 1 else None)
+    return family, Tree(sinks, graph.roots[-1], family.product, in_workspace > 1)
 
 
 def stock_checks(family: Family, tree: Tree) -> list[Check]:

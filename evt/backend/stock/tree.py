@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from evt.backend.names import Scope
@@ -12,6 +12,8 @@ from evt.ir.dtypes import DType, Kind, f32, i32
 
 # With fewer operands, SM90's visitors lay out the workspace in one way and clear it in another.
 _SAFE_STEPS = 5
+# With two, a topological visitor does not compile: `cute::repeat<1>` makes no tuple.
+_LEAST_STEPS = 3
 
 
 class Step(NamedTuple):
@@ -22,12 +24,20 @@ class Step(NamedTuple):
 
 
 class Tree:
-    def __init__(self, sinks: Sequence[Visitor], blamed: Node, filler: Visitor | None) -> None:
-        """`filler` does nothing, and is given where several visitors have a workspace."""
+    def __init__(
+        self,
+        sinks: Sequence[Visitor],
+        blamed: Node,
+        make_filler: Callable[[], Visitor],
+        shares_workspace: bool,
+    ) -> None:
+        """A filler does nothing."""
         self.visitors = _in_order(sinks)
         self.steps = _steps(self.visitors, sinks)
-        if filler and 1 < len(self.steps) < _SAFE_STEPS:
-            self.steps[-1:-1] = [Step(filler)] * (_SAFE_STEPS - len(self.steps))
+        least = _SAFE_STEPS if shares_workspace else _LEAST_STEPS
+        if 1 < len(self.steps) < least:
+            filler = make_filler()
+            self.steps[-1:-1] = [Step(filler)] * (least - len(self.steps))
             self.visitors.append(filler)
         self.shared_type = _shared_type(self.steps, blamed)
 
