@@ -76,16 +76,29 @@ struct Finish : Op {
     int64_t const rows = kOverRows ? own.count : 1;
     int64_t const count = (kOverL ? partials.extents[0] : 1) * rows * columns;
 
-    auto state = empty_state<Reducer>();
-#pragma unroll 4
-    for (int64_t i = threadIdx.y; i < count; i += blockDim.y) {
+    auto const partial = [&](int64_t i) {
       int64_t const outer = !kOverColumns ? i : kOverL || kOverRows ? i / columns : 0;
       int64_t const batch = !kOverRows ? outer : kOverL ? outer / rows : 0;
-      state =
-          Reducer::combine(state, partials.at(kOverL ? int(batch) : site.l,
-                                              kOverRows ? own.first + int(outer - batch * rows) : row,
-                                              kOverColumns ? int(i - outer * columns) : column));
+      return partials.at(kOverL ? int(batch) : site.l,
+                         kOverRows ? own.first + int(outer - batch * rows) : row,
+                         kOverColumns ? int(i - outer * columns) : column);
+    };
+
+    auto state = empty_state<Reducer>();
+    int64_t i = threadIdx.y;
+    // The time goes into waiting for loads, so several are under way at once.
+    constexpr int kAtOnce = kOverL + kOverRows + kOverColumns > 1 ? 2 : 8;
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (; i + blockDim.y < count; i += kAtOnce * blockDim.y) {
+      typename Reducer::State loaded[kAtOnce];
+      CUTLASS_PRAGMA_UNROLL
+      for (int j = 0; j < kAtOnce; ++j) loaded[j] = partial(least(i + j * blockDim.y, count - 1));
+      CUTLASS_PRAGMA_UNROLL
+      for (int j = 0; j < kAtOnce; ++j) {
+        if (i + j * blockDim.y < count) state = Reducer::combine(state, loaded[j]);
+      }
     }
+    if (i < count) state = Reducer::combine(state, partial(i));
 
     // The slices within each warp, and then the warps.
     constexpr int kWarps = kFinishThreads / 32;
