@@ -181,15 +181,14 @@ struct Problem {
 
   bool is_empty() const { return m == 0 || n == 0 || l == 0; }
 
-  // No main loop copes with k = 0, so the operands are then a little stretch of zeros, read over
-  // and over. It is as long as the longest contiguous axis, in the widest type.
+  // CUTLASS's main loops cannot take k = 0, so the operands are then a little stretch of zeros, read
+  // over and over. It is as long as the longest contiguous axis, in the widest type.
   size_t zeros_size() const { return k > 0 ? 0 : size_t(m > n ? m : n) * 4 + 64; }
 
   Status replace_empty_operands(void* zeros, cudaStream_t stream) {
     if (k > 0) return kSuccess;
     EVT_TRY(check(cudaMemsetAsync(zeros, 0, zeros_size(), stream)));
-    a = b = {zeros, 0, 0, {zeros, 0, 0, 0}};
-    for (PartOfB& part : parts) part.operand = b;
+    a = b = {zeros, 0, 0};
     k = 16;
     return kSuccess;
   }

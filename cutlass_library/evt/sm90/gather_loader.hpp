@@ -1,4 +1,4 @@
-// Brings chosen rows of a into the stages. TMA cannot gather, so the copying warp does it, with
+// Brings chosen rows of a into the stages. TMA cannot gather, so the copying warps do it, with
 // eight neighbouring lanes on each line of 128 bytes.
 #pragma once
 
@@ -22,38 +22,61 @@ class GatherLoader : public Stage<Element, Major::kK, kRows, kDepth> {
     CUTLASS_DEVICE void prefetch(int, int) {}
   };
 
+  // The warps take turns on batches of 32 rows. A batch that is all padding is left as it is.
   class Copier {
    public:
-    CUTLASS_DEVICE Copier(GatherLoader const& loader, int first, int) : loader_(loader) {
+    CUTLASS_DEVICE Copier(GatherLoader const& loader, Chore const& chore) : loader_(loader) {
       CUTLASS_PRAGMA_UNROLL
-      for (int i = 0; i < kEach; ++i) rows_[i] = loader.source(first, 32 * i + threadIdx.x % 32).row;
+      for (int batch = 0; batch < kBatches; ++batch) {
+        // The lanes that copy a row take its index from one of themselves.
+        int const own = 32 * batch + threadIdx.x % kLanes * kAtOnce + threadIdx.x % 32 / kLanes;
+        int const left = chore.end - chore.first;
+        rows_[batch] = own < left ? loader.source(chore.first, own).row : -1;
+        batches_ |= unsigned(batch % chore.warps == chore.warp && 32 * batch < left) << batch;
+      }
     }
 
     CUTLASS_DEVICE void copy(int step, unsigned stage, unsigned) const {
-      constexpr int kLanes = Base::kLineBytes / 16;  // On one row.
-      unsigned const lane = threadIdx.x % 32;
-      CUTLASS_PRAGMA_NO_UNROLL
-      for (int strip = 0; strip < Base::kStrips; ++strip) {
-        unsigned const byte = strip * Base::kLineBytes + lane % kLanes * 16;
-        int const at = step * kDepth * Base::kSize + byte;
-        char const* const column = loader_.data_ + at;
-        unsigned const count = at < loader_.row_bytes_ ? loader_.count_ : 0;
-        CUTLASS_PRAGMA_UNROLL
-        for (int first = 0; first < kRows; first += 32 / kLanes) {
-          int const row = __shfl_sync(0xffffffff, rows_[first / 32], first % 32 + lane / kLanes);
-          // The swizzle repeats every 8 rows, so most of an offset is a constant.
-          unsigned const to = Base::offset_of(first % 8 + lane / kLanes, byte);
-          copy_async<16>(stage + to + Base::row_offset(first / 8 * 8),
-                         column + int64_t{row} * loader_.stride_, unsigned(row) < count);
-        }
+      CUTLASS_PRAGMA_UNROLL
+      for (int batch = 0; batch < kBatches; ++batch) {
+        if (batches_ >> batch & 1) copy_batch(batch, step, stage);
       }
     }
 
    private:
-    static constexpr int kEach = (kRows + 31) / 32;
+    static constexpr int kBatches = (kRows + 31) / 32;
+    static constexpr int kLanes = Base::kLineBytes / 16;  // On one row.
+    static constexpr int kAtOnce = 32 / kLanes;           // Rows.
+
+    CUTLASS_DEVICE void copy_batch(int batch, int step, unsigned stage) const {
+      unsigned const lane = threadIdx.x % 32;
+      // All shuffles come first, or each copy would wait for its own.
+      int rows[kLanes];
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < kLanes; ++i) rows[i] = __shfl_sync(0xffffffff, rows_[batch], i, kLanes);
+      CUTLASS_PRAGMA_NO_UNROLL
+      for (int strip = 0; strip < Base::kStrips; ++strip) {
+        unsigned const byte = strip * Base::kLineBytes + lane % kLanes * 16;
+        int const at = step * kDepth * Base::kSize + byte;
+        char const* column = loader_.data_ + at;
+        unsigned to = stage + Base::offset_of(lane / kLanes, byte);
+        // Else the compiler takes these apart, and keeps the parts in the warp's few registers.
+        asm volatile("" : "+l"(column), "+r"(to));
+        unsigned const count = at < loader_.row_bytes_ ? loader_.count_ : 0;
+        CUTLASS_PRAGMA_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          int const first = 32 * batch + i * kAtOnce;
+          if (first >= kRows) break;
+          // The swizzle repeats every 8 rows, and within those it only flips bits.
+          copy_async<16>((to ^ Base::offset_of(first % 8, 0)) + Base::row_offset(first / 8 * 8),
+                         column + int64_t{rows[i]} * loader_.stride_, unsigned(rows[i]) < count);
+        }
+      }
+    }
 
     GatherLoader const& loader_;
-    int rows_[kEach];
+    int rows_[kBatches];
+    unsigned batches_ = 0;  // A bit for each that this warp copies.
   };
 
   Eviction eviction;

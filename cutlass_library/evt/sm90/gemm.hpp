@@ -28,8 +28,8 @@ struct Gemm {
   static_assert(kSharedBytes <= 227 * 1024, "a block has 227 KiB of shared memory");
 
   static size_t workspace_size(Problem const& problem) {
-    return problem.k > 0 && Kernel::Scheduler::kSplits ? Kernel::Splitter::kWorkspaceBytes
-                                                       : problem.zeros_size();
+    bool const may_split = Kernel::Scheduler::kSplits && problem.k > Tile::kDepth;
+    return may_split ? Kernel::Splitter::kWorkspaceBytes : 0;
   }
 
   static Status launch(Problem problem, Arguments const& epilogue, void* workspace,
@@ -37,7 +37,6 @@ struct Gemm {
     static PerDevice resident_clusters;
     int clusters = 0;
     EVT_TRY(resident_clusters.get(clusters, [](int, int& count) { return prepare(count); }));
-    EVT_TRY(problem.replace_empty_operands(workspace, stream));
 
     typename Kernel::Params params{};
     // With one row of clusters each part of b is read once, and need not push anything out of L2.
@@ -46,8 +45,13 @@ struct Gemm {
     bool const is_one_column = problem.l == 1 && problem.n <= Tile::kColumns * Cluster::kAcross;
     params.a.eviction = is_one_column ? Eviction::kFirst : Eviction::kNormal;
     params.b.eviction = is_one_row ? Eviction::kFirst : Eviction::kNormal;
-    EVT_TRY(params.a.describe(problem.a, problem.m, problem));
-    EVT_TRY(params.b.describe(problem.b, problem.n, problem));
+    params.has_depth = problem.k > 0;
+    if (params.has_depth) {
+      EVT_TRY(params.a.describe(problem.a, problem.m, problem));
+      EVT_TRY(params.b.describe(problem.b, problem.n, problem));
+    } else {
+      problem.k = 1;  // A job has at least one step.
+    }
     EVT_TRY(Kernel::Epilogue::describe(problem, epilogue, params.epilogue));
     EVT_TRY(params.schedule.arrange(problem, clusters, kCost, Kernel::A::kRowAlignment));
     params.splitter.places = static_cast<typename Kernel::Splitter::Place*>(workspace);

@@ -3,7 +3,8 @@
 //
 //   warp 0           loads the tiles of a and b into the main loop's stages
 //   warps 1 and 2    load what the epilogue reads, each for one of the multiplying warp groups
-//   warp 3           copies into the stages what TMA cannot: scales, and gathered rows
+//   warp 3           copies into the stages what TMA cannot: scales, and gathered rows. Warp 2
+//                    helps to gather if the epilogue loads nothing
 //   warps 4 to 11    are those two warp groups: they multiply, and run the epilogue on their sums
 #pragma once
 
@@ -37,6 +38,7 @@ struct Kernel {
     typename Epilogue::Params epilogue;
     typename Scheduler::Params schedule;
     Splitter splitter;
+    bool has_depth;  // With k = 0, a and b are not described, and the stages hold zeros.
   };
 
   struct Shared {
@@ -53,19 +55,20 @@ struct Kernel {
   CUTLASS_DEVICE static void run(Params const& params, Shared& shared) {
     int const warp = own_warp();
     if (warp == 1) {
-      shared.operands.initialise(/*producer_threads=*/1 + 32 * kCopies, 4 * Tile::kWarpGroups);
+      shared.operands.initialise(kProducers, 4 * Tile::kWarpGroups);
     }
     if (warp == 2 || warp == 3) {
       Epilogue::initialise(shared.loads[warp - 2]);
       if (is_elected()) shared.turns[warp - 2].initialise(4);
     }
     if (warp == 4 && is_elected()) Epilogue::prefetch(params.epilogue);
+    if (!params.has_depth) clear_stages(shared);
 
     // What needs no data is done while the kernel before still runs.
     if (Scheduler::kIsGrouped) await_earlier_kernels();
     Scheduler scheduler(params.schedule);
     Job const first = scheduler.next();
-    if (warp == 0 && is_elected()) {
+    if (warp == 0 && params.has_depth && is_elected()) {
       feed_of_a(params, first).prefetch(first.first_step, first.steps);
       feed_of_b(params, first).prefetch(first.first_step, first.steps);
     }
@@ -76,11 +79,15 @@ struct Kernel {
     if (warp < 4) {
       if constexpr (kMovesRegisters) keep_registers<40>();
       if (warp == 0) {
-        if (Scheduler::kIsGrouped || is_elected()) load_operands(params, shared, scheduler, first);
+        if (!params.has_depth) {
+          pass_stages(shared, scheduler, first);
+        } else if (Scheduler::kIsGrouped || is_elected()) {
+          load_operands(params, shared, scheduler, first);
+        }
       } else if (warp <= 2 && Epilogue::kLoads) {
         load_for_epilogue(params, shared, scheduler, first, warp - 1);
-      } else if (warp == 3 && kCopies) {
-        copy_operands(params, shared, scheduler, first);
+      } else if (3 - warp < kCopiers && params.has_depth) {
+        copy_operands(params, shared, scheduler, first, kCopiers > 1 ? 3 - warp : 0);
       }
     } else {
       if constexpr (kMovesRegisters) take_registers<232>();
@@ -94,7 +101,8 @@ struct Kernel {
       (Tile::kBands + Multiplier::kScratchBands) * Tile::kWidth / 2 > 32 || Multiplier::kDecodes;
 
   using Operands = sm90::Operands<Tile, A, B, Shared>;
-  static constexpr bool kCopies = Operands::kHasScales || A::kGathers;
+  static constexpr int kCopiers = A::kGathers ? 1 + !Epilogue::kLoads : Operands::kHasScales;
+  static constexpr int kProducers = 1 + 32 * kCopiers;  // Threads.
 
   using Position = sm90::Position<kStages>;
 
@@ -119,11 +127,36 @@ struct Kernel {
     if (is_loader()) shared.operands.drain(at);
   }
 
+  // By all threads. Skipping the main loop instead would cost every kernel registers.
+  CUTLASS_DEVICE static void clear_stages(Shared& shared) {
+    auto const clear = [](auto& array, auto zero) {
+      CUTLASS_PRAGMA_NO_UNROLL
+      for (int i = threadIdx.x; i < int(sizeof(array) / sizeof(zero)); i += kThreads) {
+        reinterpret_cast<decltype(zero)*>(array)[i] = zero;
+      }
+    };
+    clear(shared.a, uint4{});
+    clear(shared.b, uint4{});
+    if constexpr (!std::is_empty_v<typename A::Scales>) clear(shared.a_scales, 0u);
+    if constexpr (!std::is_empty_v<typename B::Scales>) clear(shared.b_scales, 0u);
+    fence_for_tma();
+  }
+
+  // With k = 0, each job takes one stage, as it is.
+  CUTLASS_DEVICE static void pass_stages(Shared& shared, Scheduler& scheduler, Job job) {
+    Position at;
+    for (; job.steps > 0; job = scheduler.next(), at.advance()) {
+      if (is_elected()) shared.operands.acquire(at).arrive(kProducers);
+    }
+    if (is_elected()) shared.operands.drain(at);
+  }
+
   CUTLASS_DEVICE static void copy_operands(Params const& params, Shared& shared,
-                                           Scheduler& scheduler, Job job) {
+                                           Scheduler& scheduler, Job job, int copier) {
     for (Position at; job.steps > 0; job = scheduler.next()) {
-      typename A::Copier const a(params.a, job.row, job.l);
-      typename B::Copier const b(params.b, job.column, job.l);
+      typename A::Copier const a(params.a, {job.l, job.row, job.end_row, copier, kCopiers});
+      typename B::Copier const b(params.b,
+                                 {job.l, job.column, params.epilogue.columns, copier, kCopiers});
       CUTLASS_PRAGMA_NO_UNROLL
       for (int step = job.first_step; step < job.first_step + job.steps; ++step, at.advance()) {
         Barrier& full = shared.operands.acquire(at);

@@ -57,6 +57,8 @@ struct Multiply {
 template <int kWidth, class Left, class Right>
 class Factors {
  public:
+  static constexpr int kAhead = Right::kUnit < 32 ? 0 : (kWidth - 1) / Right::kUnit + 1;
+
   CUTLASS_DEVICE Factors(Left const& left, Right const& right, int block, unsigned first)
       : right_(right), block_(block) {
     unsigned const eights = first + threadIdx.x % 128 / 32 * 16;
@@ -78,8 +80,6 @@ class Factors {
   }
 
  private:
-  static constexpr int kAhead = Right::kUnit < 32 ? 0 : (kWidth - 1) / Right::kUnit + 1;
-
   Right const& right_;
   int block_;
   float left_[2], ahead_[kAhead + 1];
@@ -107,6 +107,12 @@ struct MultiplyAndPromote {
                               : Operands::kInstructions;
     constexpr int kSums = Instruction::kSums, kSlices = kCount / kSums;
     constexpr int kBatches = Operands::kInstructions / kEach * kBands * kSlices;
+    using Scaling =
+        Factors<2 * kCount, typename Operands::Left::Scales, typename Operands::Right::Scales>;
+    auto const release = [&] {
+      if (Operands::kHasScales) __syncwarp();  // One lane speaks for the reads of all.
+      pipeline.release(at);
+    };
     float scratch[kSums];
     CUTLASS_PRAGMA_NO_UNROLL
     for (int step = 0; step < steps; ++step, at.advance()) {
@@ -123,22 +129,18 @@ struct MultiplyAndPromote {
                              operands.right(at.stage, i, 2 * first), i % kEach > 0);
         }
         commit_batch();
-        Factors<2 * kCount, typename Operands::Left::Scales, typename Operands::Right::Scales> const
-            factors(operands.left_scales(at.stage), operands.right_scales(at.stage), block,
-                    operands.first_of(band));
+        Scaling const factors(operands.left_scales(at.stage), operands.right_scales(at.stage), block,
+                              operands.first_of(band));
         // The tensor cores work for the other warp group while this one waits and adds.
         await_batches<0>();
         pin(scratch);
-        if (!Operands::kHasScales && batch == kBatches - 1) pipeline.release(at);
+        if (Scaling::kAhead > 0 && batch == kBatches - 1) release();
         CUTLASS_PRAGMA_UNROLL
         for (int i = first; i < first + kSums; ++i) {
           sums[band][i] = fmaf(factors[i], scratch[i - first], sums[band][i]);
         }
       }
-      if constexpr (Operands::kHasScales) {
-        __syncwarp();  // One lane speaks for the reads of all.
-        pipeline.release(at);
-      }
+      if (Scaling::kAhead == 0) release();
     }
     issued();
   }

@@ -33,6 +33,10 @@ struct Barrier {
   CUTLASS_DEVICE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
+  CUTLASS_DEVICE void arrive(int count) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(count)
+                 : "memory");
+  }
   // At this barrier's twin in a block of the cluster.
   CUTLASS_DEVICE void arrive_in(unsigned rank) {
     asm volatile(

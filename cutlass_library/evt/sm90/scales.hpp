@@ -1,6 +1,6 @@
 // Brings an operand's scales into the stages, beside its values.
 //
-// The copying warp moves them word by word. So they may have any strides, and follow rows that are
+// A copying warp moves them word by word. So they may have any strides, and follow rows that are
 // gathered or that come in runs, which TMA could not.
 #pragma once
 
@@ -76,19 +76,24 @@ class WithScales : public Loader {
 
   class Copier {
    public:
-    CUTLASS_DEVICE Copier(WithScales const& loader, int first, int l)
-        : values_(loader, first, l), share_(loader, first, l, threadIdx.x % 32) {}
+    CUTLASS_DEVICE Copier(WithScales const& loader, Chore const& chore)
+        : values_(loader, chore),
+          share_(loader, chore.first, chore.l, threadIdx.x % 32),
+          has_share_(chore.warp == chore.warps - 1) {}
 
     CUTLASS_DEVICE void copy(int step, unsigned stage, unsigned scales) const {
-      share_.for_words(step, [&](unsigned offset, uint32_t const* from, bool exists) {
-        copy_async<4>(scales + offset, from, exists);
-      });
+      if (has_share_) {
+        share_.for_words(step, [&](unsigned offset, uint32_t const* from, bool exists) {
+          copy_async<4>(scales + offset, from, exists);
+        });
+      }
       values_.copy(step, stage, scales);
     }
 
    private:
     typename Loader::Copier values_;
     Share share_;
+    bool has_share_;
   };
 
   Status describe(Operand const& operand, int rows, Problem const& problem) {

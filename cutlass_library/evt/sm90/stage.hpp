@@ -19,10 +19,17 @@ struct NoScales {
   CUTLASS_HOST_DEVICE float factor(int, unsigned, unsigned) const { return 1; }
 };
 
-// A loader's copier brings what TMA cannot. All lanes of one warp run it.
+// A warp's part in copying the tile that starts at the row `first`.
+struct Chore {
+  int l, first;
+  int end;  // From this row on, the tile is padding.
+  int warp, warps;
+};
+
+// A loader's copier brings what TMA cannot. All lanes of each copying warp run it.
 struct NoCopier {
   template <class Loader>
-  CUTLASS_DEVICE NoCopier(Loader const&, int /*first_row*/, int /*l*/) {}
+  CUTLASS_DEVICE NoCopier(Loader const&, Chore const&) {}
   CUTLASS_DEVICE void copy(int /*step*/, unsigned /*stage*/, unsigned /*scales*/) const {}
 };
 
