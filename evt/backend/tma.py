@@ -58,8 +58,9 @@ def node_budget(
 ) -> dict[str, int]:
     """The bytes of each node that has buffers."""
     elements = subtile[0] * subtile[1]
-    # A vector is loaded for a whole tile, as soon as its first subtile has a load stage.
-    vector_buffers = 1 + ceil_div(load_stages - 1, tile[0] * tile[1] // elements)
+    # A vector is loaded for a whole tile, as soon as its first subtile has a load stage. It is
+    # read until the stage after its last is released.
+    vector_buffers = 1 + ceil_div(load_stages, tile[0] * tile[1] // elements)
     # Small buffers are padded where they come before an aligned one, or last.
     is_padded = any(need.loaded or need.stored for need in needs.values())
     unit = BUFFER_ALIGNMENT if is_padded else 16

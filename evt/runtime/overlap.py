@@ -52,7 +52,7 @@ def find_aliasing(graph: Graph) -> Aliasing:
 
 
 def _reads_first(read: _Use, write: _Use) -> bool:
-    """Whether each element is read only by the thread that writes it, and before that."""
+    """Whether each element is read only by the warp that writes it, and before that."""
     load, store = read.action, write.action
     assert isinstance(store, Store)
     return (

@@ -40,3 +40,16 @@ def test_each_element_comes_from_one_of_the_rows_that_name_it(case, target):
     for row in range(ROWS - 1):
         assert (values[inputs["indices"] == row] == result[row]).any(axis=0).all()
     assert not result[-1].any()
+
+
+@pytest.mark.parametrize("n", [203, 8, 3])
+def test_rows_end_inside_a_run_of_their_aligned_tensor(n):
+    torch = pytest.importorskip("torch")
+    scatter = evt.epilogue(
+        lambda acc, rows: evt.scatter(acc, rows, acc.shape[0]), config={"tile": (128, 128, 64)}
+    )
+    x, w = (torch.randint(-2, 3, (size, 64), device="cuda").bfloat16() for size in (300, n))
+    rows, wide = torch.randperm(300, device="cuda"), x.new_full((300, 208), 999)
+    kernel = scatter.lower(*map(evt.spec, ("bf16[m,k]", "bf16[n,k].T", "i64[m]")))
+    kernel(x, w.T, rows, out=wide[:, :n])
+    assert torch.equal(wide[rows, :n], x @ w.T) and (wide[:, n:] == 999).all()

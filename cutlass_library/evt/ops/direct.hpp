@@ -95,13 +95,6 @@ struct Store : Op {
   template <class Tiling, class Input, class... Lookups>
   CUTLASS_DEVICE static Input visit(Arguments const& tensor, State<Tiling>&, Site const& site,
                                     Input const& input, Lookups const&... lookups) {
-    store<Tiling>(tensor, site, input, lookups...);
-    return input;
-  }
-
-  template <class Tiling, class Input, class... Lookups>
-  CUTLASS_DEVICE static void store(Arguments const& tensor, Site const& site, Input const& input,
-                                   Lookups const&... lookups) {
     constexpr int kLength = least(kVector, Tiling::kRun);
     constexpr int kCopies = least(kWidth, Tiling::kRun);
     CUTLASS_PRAGMA_UNROLL
@@ -116,6 +109,7 @@ struct Store : Op {
         }
       }
     }
+    return input;
   }
 };
 

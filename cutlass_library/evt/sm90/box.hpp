@@ -170,20 +170,22 @@ struct BoxStore : Box<Tiling, Element, View, kRowAxis, kColumnAxis,
       return input;
     }
 
-    CUTLASS_DEVICE void postreduce(int epi_m, int epi_n, unsigned iteration, bool issue) {
-      if (!issue) return;
-      if constexpr (Tiling::kIsGrouped) {
-        if (!is_whole(epi_m)) {
-          Site const site = thread_site<Tiling>(Tiling::subtile_site(tile, epi_m, epi_n), thread);
-          using Direct = Store<Element, View, 2 / kWidth, kWidth>;
-          return Direct::template store<Tiling>(node.params->tensor, site, values);
-        }
-      }
-      Layout::write(node.buffers->stages[iteration % Tiling::kStoreStages], thread, values);
+    CUTLASS_DEVICE void postreduce(int, int, unsigned iteration, bool issue) {
+      if (issue) Layout::write(node.buffers->stages[iteration % Tiling::kStoreStages], thread, values);
     }
 
+    // A host has all threads call this, after a barrier.
     CUTLASS_DEVICE void tma_store(int epi_m, int epi_n, unsigned iteration, bool issue) {
-      if (!issue || !is_whole(epi_m)) return;
+      if constexpr (Tiling::kIsGrouped) {
+        // A box that reaches outside its group's rows would overwrite another group's.
+        int const row = epi_m * Tiling::kSubtileRows, first = first_owned - row, end = end_owned - row;
+        if (first > 0 || end < Tiling::kSubtileRows) {
+          return store_rows(Tiling::subtile_site(tile, epi_m, epi_n),
+                            node.buffers->stages[iteration % Tiling::kStoreStages], max(first, 0),
+                            min(end, Tiling::kSubtileRows));
+        }
+      }
+      if (!issue) return;
       auto const& sizes = node.params->tensor.sizes;
       Site const site = Tiling::subtile_site(tile, epi_m, epi_n);
       auto const place = View::at(sizes, site.l, site.row, site.column);
@@ -196,10 +198,19 @@ struct BoxStore : Box<Tiling, Element, View, kRowAxis, kColumnAxis,
       });
     }
 
-    // A box that reaches outside its group's rows would overwrite another group's.
-    CUTLASS_DEVICE bool is_whole(int epi_m) const {
-      int const row = epi_m * Tiling::kSubtileRows;
-      return !Tiling::kIsGrouped || (first_owned <= row && row + Tiling::kSubtileRows <= end_owned);
+    // By a warp group, in runs of 16 bytes. A row of the tensor is whole runs long.
+    CUTLASS_DEVICE void store_rows(Site const& site, char const* stage, int first, int end) const {
+      static_assert(!Boxes::kIsColumnMajor, "a group starts at any row, and a box cannot");
+      constexpr int kVector = 16 / Layout::kSize, kRuns = Layout::kLength / kVector;
+      auto const& tensor = node.params->tensor;
+      int const at = unsigned(thread) % kRuns * kVector, n = site.column + at * kWidth;
+      CUTLASS_PRAGMA_NO_UNROLL
+      for (int row = first + unsigned(thread) / kRuns; row < end; row += 128 / kRuns) {
+        auto const place = View::at(tensor.sizes, site.l, site.row + row, n);
+        if (!place.is_inside || n >= tensor.sizes.columns) continue;
+        tensor.template run_at<kVector>(place) =
+            *reinterpret_cast<Run<Element, kVector> const*>(stage + Layout::offset_of(row, at));
+      }
     }
   };
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "box.hpp"
+#include "instruction.hpp"
 #include "pipeline.hpp"
 #include "tree.hpp"
 
@@ -24,7 +25,9 @@ struct Matrix {
   static constexpr char kContiguous = kAxis;
 };
 
-template <class Tiling, class Tree, class C, class D>
+// With `kIsRolled`, all columns of subtiles share one copy of the tree's code. The copies of a long
+// tree would overflow the instruction cache.
+template <class Tiling, class Tree, class C, class D, bool kIsRolled = false>
 class Epilogue {
   // Stands for a C or a D that the tree does not have.
   struct Nothing : ConsumerCallbacks {
@@ -104,25 +107,12 @@ class Epilogue {
     auto callbacks =
         nodes_.template get_consumer_store_callbacks<true>(args_of(part, threadIdx.x % 128));
     callbacks.begin();
-    CUTLASS_PRAGMA_UNROLL
-    for (int i = 0; i < Tiling::kSubtiles; ++i) {
-      int const epi_m = i % Tiling::kRowSlots, epi_n = i / Tiling::kRowSlots;
-      unsigned const iteration = tiles_done_ * Tiling::kSubtiles + i;
-      callbacks.begin_loop(epi_m, epi_n);
-      take_loads(callbacks, epi_m, epi_n, iteration);
-
-      int const band = Tiling::kIsSwapped ? epi_n : epi_m,
-                along = Tiling::kIsSwapped ? epi_m : epi_n;
-      auto own = make_fragment<Tiling>(
-          [&](int j) { return sums[band][Tiling::sum_for(along * Tiling::kRows * Tiling::kColumns + j)]; });
-      Tiling::arrange(own);
-      auto const c = evt::get<1>(callbacks.members).visit(own, 0, epi_m, epi_n);
-      Accumulators<decltype(own), std::decay_t<decltype(c)>> const acc{own, c};
-      auto const d = evt::get<0>(callbacks.members).visit(acc, 0, epi_m, epi_n);
-      evt::get<2>(callbacks.members).visit(acc, 0, epi_m, epi_n, d);
-
-      send_stores(callbacks, epi_m, epi_n, iteration);
-      callbacks.end_loop(epi_m, epi_n);
+#pragma unroll kIsRolled ? 1 : kAcross
+    for (int epi_n = 0; epi_n < kAcross; ++epi_n) {
+      CUTLASS_PRAGMA_UNROLL
+      for (int epi_m = 0; epi_m < Tiling::kRowSlots; ++epi_m) {
+        visit(callbacks, epi_m, epi_n, fragment_of(sums, epi_m, epi_n));
+      }
     }
     callbacks.end();
     ++tiles_done_;
@@ -134,6 +124,40 @@ class Epilogue {
   }
 
  private:
+  static constexpr int kAcross = Tiling::kSubtiles / Tiling::kRowSlots;
+
+  // Registers cannot be indexed, so a rolled loop branches to its own.
+  template <class Sum, int kBands, int kCount>
+  CUTLASS_DEVICE static auto fragment_of(Sum const (&sums)[kBands][kCount], int epi_m, int epi_n) {
+    constexpr int kSize = Tiling::kRows * Tiling::kColumns;
+    Fragment<Sum, Tiling> own;
+    CUTLASS_PRAGMA_UNROLL
+    for (int n = 0; n < kAcross; ++n) {
+      if (n != epi_n) continue;
+      int const band = Tiling::kIsSwapped ? n : epi_m, along = Tiling::kIsSwapped ? epi_m : n;
+      CUTLASS_PRAGMA_UNROLL
+      for (int i = 0; i < kSize; ++i) own[i] = sums[band][Tiling::sum_for(along * kSize + i)];
+      if constexpr (kIsRolled) pin(own.values);
+    }
+    return own;
+  }
+
+  template <class Callbacks, class Sums>
+  CUTLASS_DEVICE void visit(Callbacks& callbacks, int epi_m, int epi_n, Sums own) {
+    unsigned const iteration = tiles_done_ * Tiling::kSubtiles + epi_n * Tiling::kRowSlots + epi_m;
+    callbacks.begin_loop(epi_m, epi_n);
+    take_loads(callbacks, epi_m, epi_n, iteration);
+
+    Tiling::arrange(own);
+    auto const c = evt::get<1>(callbacks.members).visit(own, 0, epi_m, epi_n);
+    Accumulators<Sums, std::decay_t<decltype(c)>> const acc{own, c};
+    auto const d = evt::get<0>(callbacks.members).visit(acc, 0, epi_m, epi_n);
+    evt::get<2>(callbacks.members).visit(acc, 0, epi_m, epi_n, d);
+
+    send_stores(callbacks, epi_m, epi_n, iteration);
+    callbacks.end_loop(epi_m, epi_n);
+  }
+
   template <class Callbacks>
   CUTLASS_DEVICE void take_loads(Callbacks& callbacks, int epi_m, int epi_n, unsigned iteration) {
     auto const at = Loads::Position::after(iteration);

@@ -59,10 +59,83 @@ struct RowLoad : Op {
   }
 };
 
+// Where the four lanes of a quad take turns on a row with one word each, they trade words until each
+// has a run of them. That takes no buffer and no barrier, but rows that are aligned to 16 bytes.
+template <class Element, class View, int kWidth>
+struct TradingStore : Op {
+  using Arguments = ByRows<Element, View, kWidth, /*kStep=*/1>;
+
+  template <class Tiling, class Input, class... Lookups>
+  CUTLASS_DEVICE static Input visit(Arguments const& rows, State<Tiling>&, Site const& site,
+                                    Input const& input, Lookups const&... lookups) {
+    constexpr int kWords = least(Tiling::kColumns / Tiling::kRun, 4);  // In a run.
+    unsigned const lane = threadIdx.x % 4;
+    int const n = site.column - lane * Tiling::kRun;
+    CUTLASS_PRAGMA_UNROLL
+    for (int r = 0; r < Tiling::kRows; ++r) {
+      int const m = site.row + Tiling::row_offset(r);
+      auto [start, count] = rows.from(site.l, m, n, widen(lookups, Tiling::index(r, 0))...);
+      if (!rows.tensor.sizes.owns(site.l, m, n)) count = 0;
+      if (!__any_sync(0xffffffff, count > 0)) continue;
+      CUTLASS_PRAGMA_UNROLL
+      for (int first = 0; first < Tiling::kColumns / Tiling::kRun; first += kWords) {
+        Run<uint32_t, kWords> run;
+        CUTLASS_PRAGMA_UNROLL
+        for (int i = 0; i < kWords; ++i) {
+          int const c = (first + i) * Tiling::kRun;
+          run.words[i] = evt::detail::bit_cast<uint32_t>(
+              take_run<Element, kPerWord, Tiling, kWidth>(input, r, c));
+        }
+        transpose(run.words, lane);
+        int const at = ((first + lane % kWords) * 4 + lane / kWords * kWords) * kPerWord;
+        write(start + at, run, count - at);
+      }
+    }
+    return input;
+  }
+
+ private:
+  static constexpr int kPerWord = 4 / kSizeOf<Element>;
+
+  // Among as many neighbouring lanes as each has words.
+  template <int kWords>
+  CUTLASS_DEVICE static void transpose(uint32_t (&words)[kWords], unsigned lane) {
+    CUTLASS_PRAGMA_UNROLL
+    for (int bit = 1; bit < kWords; bit *= 2) {
+      CUTLASS_PRAGMA_UNROLL
+      for (int low = 0; low < kWords; ++low) {
+        if (low & bit) continue;
+        bool const is_upper = lane & bit;
+        uint32_t const got = __shfl_xor_sync(0xffffffff, is_upper ? words[low] : words[low | bit], bit);
+        words[low] = is_upper ? got : words[low];
+        words[low | bit] = is_upper ? words[low | bit] : got;
+      }
+    }
+  }
+
+  // At most `count` elements.
+  template <int kWords>
+  CUTLASS_DEVICE static void write(Bits<Element>* to, Run<uint32_t, kWords> run, int count) {
+    // After a plain assignment, the compiler may store word by word.
+    using Whole = std::conditional_t<kWords == 4, uint4, uint2>;
+    if (count >= kWords * kPerWord) {
+      return __stwb(reinterpret_cast<Whole*>(to), evt::detail::bit_cast<Whole>(run));
+    }
+    CUTLASS_PRAGMA_NO_UNROLL
+    for (int i = 0; i < count; ++i) {
+      to[i] = evt::detail::bit_cast<Bits<Element>>(run.words[0]);
+      CUTLASS_PRAGMA_UNROLL
+      for (int j = 0; j < kWords; ++j) {
+        run.words[j] = __funnelshift_rc(run.words[j], run.words[(j + 1) % kWords], 32 / kPerWord);
+      }
+    }
+  }
+};
+
 // A subtile goes to shared memory, with each row's address. Then neighbouring lanes write
 // neighbouring runs of a row.
 template <class Tiling, class Element, class View, int kVector, int kWidth, int kStep>
-struct RowStore : NodeBase<ByRows<Element, View, kWidth, kStep>> {
+struct BufferedStore : NodeBase<ByRows<Element, View, kWidth, kStep>> {
   using Params = ByRows<Element, View, kWidth, kStep>;
   using Stretch = typename Params::Stretch;
   using Layout = BoxLayout<Tiling, Element, /*kIsColumnMajor=*/false, kWidth>;
@@ -76,8 +149,8 @@ struct RowStore : NodeBase<ByRows<Element, View, kWidth, kStep>> {
   Params const* params;
   SharedStorage* buffers;
 
-  CUTLASS_HOST_DEVICE RowStore() {}
-  CUTLASS_HOST_DEVICE RowStore(Params const& params, SharedStorage const& buffers)
+  CUTLASS_HOST_DEVICE BufferedStore() {}
+  CUTLASS_HOST_DEVICE BufferedStore(Params const& params, SharedStorage const& buffers)
       : params(&params), buffers(const_cast<SharedStorage*>(&buffers)) {}
 
   struct Consumer : ConsumerCallbacks {
@@ -142,5 +215,13 @@ struct RowStore : NodeBase<ByRows<Element, View, kWidth, kStep>> {
     return Consumer{{}, params, buffers, Tiling::tile_site(args), args.thread_idx, {}, {}};
   }
 };
+
+// evt/backend/sm90/nodes.py knows which it is, for the budget of shared memory.
+template <class Tiling, class Element, class View, int kVector, int kWidth, int kStep>
+using RowStore = std::conditional_t<
+    Tiling::kRowLanes == 3 && Tiling::kRun * kSizeOf<Element> == 4 * kWidth &&
+        kVector * kSizeOf<Element> == 16,
+    Node<Tiling, TradingStore<Element, View, kWidth>>,
+    BufferedStore<Tiling, Element, View, kVector, kWidth, kStep>>;
 
 }  // namespace evt::sm90

@@ -86,17 +86,19 @@ struct WarpGroupTiling
   };
 
   CUTLASS_DEVICE static Site tile_site(Args const& args) {
-    __builtin_assume(args.row >= 0 && args.column >= 0);
+    __builtin_assume(args.row >= 0);
+    // The mask changes nothing. It lets the compiler see which columns lie in the same head.
+    int const column = args.column & (0x7fffffff & -(Tile::kPartColumns & -Tile::kPartColumns));
     int const warp = unsigned(args.thread_idx) / 32;
     return {args.l,
             args.row,
-            args.column,
+            column,
             0,
             0,
             false,
             false,
             (args.row / Tile::kPartRows + (kGrouped ? args.l : 0)) * kRowBands + warp % kRowBands,
-            args.column / Tile::kPartColumns * kColumnBands + warp % kColumnBands};
+            column / Tile::kPartColumns * kColumnBands + warp % kColumnBands};
   }
 
   // The host's own store rounds it.

@@ -17,9 +17,9 @@ struct Vector : NodeBase<typename Load<Element, View>::Arguments> {
   static constexpr int kLength = kAxis == 'm'   ? Tiling::kTileRows
                                  : kAxis == 'n' ? Tiling::kTileColumns
                                                 : 1;
-  // The producer is at most kLoadStages subtiles ahead of the tile that is being read.
+  // A subtile is read once its stage is released, so the producer may be kLoadStages further on.
   static constexpr int kBuffers =
-      1 + (Tiling::kLoadStages + Tiling::kSubtiles - 2) / Tiling::kSubtiles;
+      1 + (Tiling::kLoadStages + Tiling::kSubtiles - 1) / Tiling::kSubtiles;
 
   struct alignas(16) SharedStorage {
     Value tiles[kBuffers][kLength];
@@ -47,6 +47,8 @@ struct Vector : NodeBase<typename Load<Element, View>::Arguments> {
     // Each lane's arrival at the stage's barrier publishes what it has written here.
     CUTLASS_DEVICE void step(uint64_t*, int epi_m, int epi_n, unsigned iteration, bool) {
       if (epi_m != 0 || epi_n != 0) return;
+      // Or else the compiler works out every vector's addresses ahead, and this warp spills them.
+      asm volatile("" : "+r"(lane));
       constexpr int kCount = (kLength + 31) / 32;
       Value values[kCount];
       CUTLASS_PRAGMA_UNROLL
@@ -67,15 +69,20 @@ struct Vector : NodeBase<typename Load<Element, View>::Arguments> {
   struct Consumer : ConsumerCallbacks {
     SharedStorage* buffers;
     int thread;
-    Fragment<Value, Tiling> values;
+    Value const* buffer;
 
-    CUTLASS_DEVICE void previsit(int epi_m, int epi_n, unsigned iteration, bool) {
+    CUTLASS_DEVICE void previsit(int, int, unsigned iteration, bool) { buffer = buffers->at(iteration); }
+
+    // Read no sooner, a value takes a register only while it is needed.
+    template <class Accumulators>
+    CUTLASS_DEVICE auto visit(Accumulators const&, int, int epi_m, int epi_n) {
       constexpr int kRun = kAxis == 'm' ? Tiling::kRowRun : kAxis == 'n' ? Tiling::kRun : 1;
       int const first = kAxis == 'm' ? epi_m * Tiling::kSubtileRows + Tiling::first_row(thread)
                         : kAxis == 'n'
                             ? epi_n * Tiling::kSubtileColumns + Tiling::first_column(thread)
                             : 0;
-      Value const* const own = buffers->at(iteration) + first;
+      Value const* const own = buffer + first;
+      Fragment<Value, Tiling> values;
       CUTLASS_PRAGMA_UNROLL
       for (int r = 0; r < Tiling::kRows; ++r) {
         CUTLASS_PRAGMA_UNROLL
@@ -88,10 +95,6 @@ struct Vector : NodeBase<typename Load<Element, View>::Arguments> {
           values[Tiling::index(r, c)] = run[at % kRun];
         }
       }
-    }
-
-    template <class Accumulators>
-    CUTLASS_DEVICE auto visit(Accumulators const&, int, int, int) {
       return values;
     }
   };

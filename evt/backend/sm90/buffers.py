@@ -8,6 +8,7 @@ from evt.backend import tma
 from evt.backend.config import Config, MisfitError, require
 from evt.backend.family import Workload, ceil_div
 from evt.backend.sm90.tile import BAND, Tile, depths
+from evt.backend.visitors.implementations import SharedNeed
 from evt.ir.tiling import least_subtile_columns
 
 _MAX_STAGES = 16
@@ -28,6 +29,11 @@ class Buffers(NamedTuple):
 def budget(workload: Workload, tile: Tile, stages: int, buffers: Buffers) -> dict[str, int]:
     main_loop = _padded(stages * tile.stage_bytes)
     return {"main loop": main_loop, **_epilogue_budget(workload, tile, buffers)}
+
+
+def buffered(workload: Workload, tile: Tile) -> dict[str, SharedNeed]:
+    """The needs that hold in this order of the operands."""
+    return {x: need for x, need in workload.needs.items() if tile.is_swapped or not need.if_swapped}
 
 
 def fit_buffers(workload: Workload, tile: Tile, given: Config) -> tuple[int, int, Buffers]:
@@ -104,7 +110,7 @@ def _most_stages(
 def _epilogue_budget(workload: Workload, tile: Tile, buffers: Buffers) -> dict[str, int]:
     subtile = tile.subtile_rows, buffers.subtile_columns
     stages = buffers.load_stages, buffers.epilogue_stages
-    one_group = tma.node_budget(workload.needs, tile.part, subtile, *stages)
+    one_group = tma.node_budget(buffered(workload, tile), tile.part, subtile, *stages)
     # Each of the two warp groups has its own.
     both = {name: 2 * size for name, size in one_group.items()}
     used = sum(both.values())

@@ -1,6 +1,7 @@
 """The node implementations of SM90. All of them work under both of a tree's hosts."""
 
 from dataclasses import replace
+from typing import Any
 
 from evt.backend import cpp
 from evt.backend.ports import Braces, absent, address, long_axes, tensor
@@ -49,11 +50,12 @@ def through_tma(move: Move, cpp_type: str, arguments: Braces = (), width: int = 
 def _vector(move: Move) -> Visitor:
     context, node, action, port = move
     (axis, unit), size = _VECTORS[action.access], max(node.dtype.size, 4)
+    need: dict[str, Any] = {unit: size}
     return move.visitor(
         f"evt::sm90::Vector<Tiling, {move.element}, {context.view(move, action.view)}, "
         f"/*kAxis=*/'{axis}'>",
         (tensor(port), absent(port)),
-        shared=SharedNeed(**{unit: size}),
+        shared=SharedNeed(**need),
     )
 
 
@@ -97,7 +99,9 @@ def _rows(move: Move) -> Visitor:
     stretch = stretch_of(context.graph, action)
     assert stretch is not None and port.spec.unit_axis is not None
     width, step, vector = stretch
-    stored = SharedNeed(stored=node.dtype.size / width, stored_row=_ROW_ADDRESS_BYTES)
+    size, run = node.dtype.size, 4 if context.graph.product.pairing else 2
+    trades = run * size == 4 * width and vector * size == VECTOR_BYTES  # As in sm90/rows.hpp.
+    stored = SharedNeed(stored=size / width, stored_row=_ROW_ADDRESS_BYTES, if_swapped=trades)
     return move.visitor(
         f"evt::sm90::{'RowLoad<' if move.is_load else 'RowStore<Tiling, '}{move.element}, "
         f"{context.view(move, action.view)}, /*kVector=*/{vector}, /*kWidth=*/{width}, "

@@ -9,7 +9,7 @@ from typing import Self
 from evt.backend import tma
 from evt.backend.config import Config, require
 from evt.backend.family import GemmPlan, Workload
-from evt.backend.sm90.buffers import Buffers, budget, fit_buffers
+from evt.backend.sm90.buffers import Buffers, budget, buffered, fit_buffers
 from evt.backend.sm90.runs import MAX_RUNS, Runs, runs_of
 from evt.backend.sm90.tile import BAND, Tile, depths, needs_pairs, why_not_swapped
 from evt.ir import nodes
@@ -19,6 +19,7 @@ from evt.ir.tiling import least_subtile_columns
 _LEFT_SIZES = (64, 128, 192, 256)
 # More accumulators than this leave a thread too few of its registers.
 _MAX_ACCUMULATORS = 192
+_LONGEST_UNROLLED = 4500  # Instructions. With 16 bytes each, these fill half of their cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +115,16 @@ class Sm90Plan(GemmPlan):
         return runs_of(self.product)
 
     @property
+    def is_rolled(self) -> bool:
+        """Whether the epilogue loops over its subtiles, and does not repeat its code for each."""
+        rows, columns = self.layout.part
+        length = self.workload.instructions * rows * columns // 128
+        return bool(length > _LONGEST_UNROLLED and columns > self.subtile_columns)
+
+    @property
     def used_stages(self) -> tuple[int, int]:
         """Of loads and of stores. An epilogue has none for what it does not do."""
-        needs = self.workload.needs.values()
+        needs = buffered(self.workload, self.layout).values()
         loads, stores = any(x.is_loaded for x in needs), any(x.stored for x in needs)
         return self.load_stages * loads, self.epilogue_stages * stores
 

@@ -33,6 +33,7 @@ class SharedNeed(NamedTuple):
     row: int = 0  # row of the tile,
     column: int = 0  # column of the tile,
     tile: int = 0  # and tile, in each of a vector's buffers.
+    if_swapped: bool = False  # Whether only swapped operands need them.
 
     @property
     def is_loaded(self) -> bool:

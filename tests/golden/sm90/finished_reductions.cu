@@ -384,7 +384,7 @@ using Gemm = sm90::Gemm<sm90::Kernel<
     sm90::Multiply<Instruction>,
     sm90::DenseScheduler<Tile, Cluster, Raster, /*kSplits=*/false>,
     sm90::Epilogue<Tiling, Fused::Callbacks, sm90::Matrix<ElementC, 'n'>,
-                   sm90::Matrix<ElementD, 'n'>>>>;
+                   sm90::Matrix<ElementD, 'n'>, /*kIsRolled=*/true>>>;
 
 evt::Problem problem_of(Arguments const& args) {
   evt::Problem problem{int(args.m), int(args.n), int(args.k), 1};

@@ -179,7 +179,7 @@ struct Epilogue {
 
 // The kernel: warp-specialised, with TMA.
 using Tile = sm90::Tile<128, 128, 64, sm90::Schedule::kPingpong, sm90::Order::kStraight>;
-using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/32, /*kLoadStages=*/0,
+using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/64, /*kLoadStages=*/0,
                                      /*kStoreStages=*/2>;
 using Fused = Epilogue<Tiling>;
 EVT_WGMMA(Instruction, float, 128, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");

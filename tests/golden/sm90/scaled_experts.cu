@@ -179,7 +179,7 @@ EVT_WGMMA(Instruction, float, 128, "k32.f32.e4m3.e4m3", ", 1, 1");
 using Cluster = sm90::Cluster<1, 2>;
 using Raster = sm90::Raster</*kWidth=*/0, /*kAxis=*/0>;
 using Gemm = sm90::Gemm<sm90::Kernel<
-    Tile, /*kStages=*/11,
+    Tile, /*kStages=*/12,
     sm90::WithScales<sm90::GatherLoader<cutlass::float_e4m3_t, Tile::kRows, Tile::kDepth,
         /*Index=*/int32_t>, Tile::kDepth, /*kBlockRows=*/1, /*kBlockDepth=*/128, /*kUnit=*/1>,
     sm90::WithScales<sm90::RunLoader<cutlass::float_e4m3_t, sm90::Major::kK, Tile::kColumns,
