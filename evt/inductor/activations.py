@@ -22,6 +22,7 @@ _SMOOTH: dict[str, Any] = {
 _ACTIVATIONS: tuple[tuple[str, dict[str, str], str], ...] = (
     ("gelu", {}, "gelu"),
     ("gelu", {"approximate": "tanh"}, "gelu_tanh"),
+    ("normal_cdf", {}, "normal_cdf"),
     ("silu", {}, "silu"),
     ("sigmoid", {}, "sigmoid"),
 )

@@ -11,7 +11,8 @@ import optree
 
 from evt.frontend.ops import dispatch, functions, slicing, views
 from evt.frontend.trace.size import as_size
-from evt.frontend.trace.value import Value, as_value, cast
+from evt.frontend.trace.value import Value, apply_op, as_value, cast
+from evt.ir import OPS
 from evt.ir.dims import Dim, Shape, as_shape
 from evt.ir.dtypes import DType, Kind, u8
 from evt.ir.errors import Error, Location
@@ -45,6 +46,7 @@ _OWN: dict[str, Callable[..., Value]] = {
     "expand": lambda x, shape: views.expand(x, _sizes(shape)),
     "window": slicing.window,
     "where": functions.where,
+    "normal_cdf": lambda x: apply_op(OPS["normal_cdf"], x),
     "fma": lambda x, y, z: as_value(x) * y + z,
 }
 _UNNAMED = "cast", "reshape", "expand", "window", "permute"

@@ -35,10 +35,10 @@ _FIXED_RESULTS = {Typing.COMPARE: boolean, Typing.TO_BITS: i32, Typing.FROM_BITS
 
 
 class Bound(NamedTuple):
-    """A float result is off by at most `2**-bits` times its own size, or times its argument's."""
+    """A float result is off by at most `2**-bits` times the size of "y", of "x", or of "1"."""
 
     bits: int
-    of_argument: bool = False
+    of: str = "y"
 
 
 # Beyond its bound, a result may be off by this much, since some functions flush tiny ones to zero.
@@ -150,7 +150,7 @@ def _call(name: str, arity: int) -> str:
 
 
 def _of_x(bits: int) -> Bound:
-    return Bound(bits, of_argument=True)
+    return Bound(bits, "x")
 
 
 _FEW_ULPS = Bound(21)
@@ -162,6 +162,10 @@ _erf = np.vectorize(math.erf, otypes=[np.float64])
 
 def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
+
+
+def _normal_cdf(x: Array) -> Any:
+    return _erfc(-x / math.sqrt(2)) / 2
 
 
 def _scramble(x: Array) -> Any:
@@ -196,9 +200,12 @@ def _through_silu(f: Any, g: Any, y: Any, x: Any) -> Any:
     return g * gate * (1 + x * (1 - gate))
 
 
+def _normal_density(f: Any, x: Any) -> Any:
+    return f.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+
+
 def _through_gelu(f: Any, g: Any, y: Any, x: Any) -> Any:
-    density = f.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
-    return g * (0.5 + 0.5 * f.erf(x * math.sqrt(0.5)) + x * density)
+    return g * (f.normal_cdf(x) + x * _normal_density(f, x))
 
 
 def _through_gelu_tanh(f: Any, g: Any, y: Any, x: Any) -> Any:
@@ -279,7 +286,9 @@ _ROWS = (
     _float("sigmoid", _sigmoid, 4, lambda f, g, y, x: g * y * (1 - y), fast_error=Bound(17),
            traces="sigmoid expit"),
     _float("silu", lambda x: x * _sigmoid(x), 3, _through_silu, fast_error=_of_x(11)),
-    _float("gelu", lambda x: x * (_erfc(-x / math.sqrt(2)) / 2), 9, _through_gelu,
+    _float("normal_cdf", _normal_cdf, 8, lambda f, g, y, x: g * _normal_density(f, x),
+           error=Bound(22, "1"), fast_error=Bound(20, "1"), traces=""),
+    _float("gelu", lambda x: x * _normal_cdf(x), 9, _through_gelu,
            error=_of_x(21), fast_error=_of_x(20), traces=""),
     _float("gelu_tanh", lambda x: x * _sigmoid(2 * x * (_GELU_LINEAR + _GELU_CUBIC * x * x)), 6,
            _through_gelu_tanh, error=_of_x(21), fast_error=_of_x(11), traces=""),

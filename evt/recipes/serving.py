@@ -1,11 +1,24 @@
 """What a server runs around its attention kernel, and at the end of the model."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 import evt
 from evt.recipes.attention import pairs
+
+# The card's own instruction. Between 0.5 and 2 it is off by up to 2**-22, however small the result.
+rough_log2 = evt.define_op("rough_log2", numpy=np.log2, cpp="evt::fast::log2({0})")
+
+
+def gumbel(uniform: Any) -> Any:
+    """`-log(-log(uniform))` to within 1e-5, in far fewer instructions."""
+    # Numbers near 1 are the ones that win, so there a series keeps the logarithm's digits.
+    t = 1 - uniform
+    series = t * (1 + t * (1 / 2 + t * (1 / 3 + t * (1 / 4))))
+    wait = evt.where(t < 1 / 16, series, -math.log(2) * rough_log2(uniform))
+    return -math.log(2) * rough_log2(wait)
 
 
 def turn(heads: Any, turns: Any, halves: bool) -> Any:
@@ -46,8 +59,10 @@ def qkv_to_cache(
     if q_norm is not None:
         weight = evt.where(evt.iota(heads, -2) < q_heads, q_norm, k_norm)
         normed = heads * evt.rsqrt((heads * heads).mean(-1, keepdim=True) + eps) * weight
-    q, k, _ = turn(normed, table[positions], halves).split([q_heads, kv_heads, kv_heads], -2)
-    v = heads[..., q_heads + kv_heads :, :]
+    # V joins them again, so that a thread need not keep the plain sums beside the turned ones.
+    is_turned = evt.iota(heads, -2) < q_heads + kv_heads
+    joined = evt.where(is_turned, turn(normed, table[positions], halves), heads)
+    q, k, v = joined.split([q_heads, kv_heads, kv_heads], -2)
     return q, *(evt.scatter(each.to(cache.dtype), slots, cache.shape[0]) for each in (k, v))
 
 
@@ -62,5 +77,4 @@ def sample(
     logits = acc if row_scale is None else acc * row_scale
     if soft_cap is not None:
         logits = soft_cap * evt.tanh(logits / soft_cap)
-    noise = -evt.log(-evt.log(evt.random(logits, seed)))
-    return (logits + temperature * noise).argmax(-1)
+    return (logits + temperature * gumbel(evt.random(logits, seed))).argmax(-1)

@@ -187,7 +187,7 @@ def relative_errors(got, expected, x, bound):
     """Errors in the bound's own measure. An overflow counts as the largest float."""
     largest = np.finfo(np.float32).max
     error = abs(np.clip(got, -largest, largest) - np.clip(expected, -largest, largest))
-    scale = abs(x) if bound.of_argument else np.minimum(abs(expected), largest)
+    scale = {"x": abs(x), "y": np.minimum(abs(expected), largest), "1": 1}[bound.of]
     ratio = np.where(error <= UNDERFLOW, 0, (error - UNDERFLOW) / scale)
     special = ~np.isfinite(expected) | np.isnan(got) | np.isnan(ratio)
     same = (got == expected) | (np.isnan(got) & np.isnan(expected))
@@ -204,8 +204,7 @@ def check(library, case, count):
         if case.bound:
             errors = relative_errors(got.astype(np.float64), expected, wide[0], case.bound)
             limit = 2.0**-case.bound.bits
-            scale = "|x|" if case.bound.of_argument else "|y|"
-            summary = f"2^{np.log2(errors.max()):.1f} {scale}, bound 2^-{case.bound.bits}"
+            summary = f"2^{np.log2(errors.max()):.1f} |{case.bound.of}|, bound 2^-{case.bound.bits}"
         else:
             expected = expected.astype(case.result.numpy)
             errors, limit, summary = got != expected, 0, "exact"
@@ -223,6 +222,6 @@ def check_far_tails(library):
     """The bounds grow with |x|, but far from 0 the activations must be x or nothing."""
     x = np.geomspace(30, 1e38, 1000, dtype=np.float32)
     for case in CASES:
-        if case.bound and case.bound.of_argument:
+        if case.bound and case.bound.of == "x":
             np.testing.assert_allclose(run(library, case, [x]), x, rtol=1e-6, err_msg=str(case))
             np.testing.assert_allclose(run(library, case, [-x]), 0, atol=1e-5, err_msg=str(case))

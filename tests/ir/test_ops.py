@@ -25,6 +25,7 @@ def in_torch(torch, name):
     special = {
         "floordiv": lambda x, y: torch.div(x, y, rounding_mode="floor"),
         "mod": torch.remainder,
+        "normal_cdf": torch.special.ndtr,
         "fma": lambda x, y, z: x * y + z,
         "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
     }
@@ -82,7 +83,7 @@ def test_docs_state_the_tables_bounds():
     page = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
 
     def shown(bound):
-        return f"2<sup>-{bound.bits}</sup> abs({'x' if bound.of_argument else 'y'})"
+        return f"2<sup>-{bound.bits}</sup>" + f" abs({bound.of})" * (bound.of != "1")
 
     for op in OPS.values():
         if op.fast_error:

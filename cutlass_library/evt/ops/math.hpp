@@ -165,7 +165,8 @@ EVT_FUNCTION float rsqrt(float x) {
 
 EVT_FUNCTION float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 EVT_FUNCTION float silu(float x) { return x / (1.0f + expf(-x)); }
-EVT_FUNCTION float gelu(float x) { return x * (0.5f * erfcf(x * -detail::kSqrtHalf)); }
+EVT_FUNCTION float normal_cdf(float x) { return 0.5f * erfcf(x * -detail::kSqrtHalf); }
+EVT_FUNCTION float gelu(float x) { return x * normal_cdf(x); }
 EVT_FUNCTION float softplus(float x) { return evt::relu(x) + log1pf(expf(-fabsf(x))); }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
@@ -187,6 +188,15 @@ EVT_FUNCTION float exp2(float x) {
   return x;
 #else
   return exp2f(x);
+#endif
+}
+
+EVT_FUNCTION float log2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return log2f(x);
 #endif
 }
 
@@ -234,15 +244,17 @@ EVT_FUNCTION float gelu_tanh(float x) {
 
 // The normal distribution's tail beyond |x| is 2^p(|x|). p minimises the largest error of that
 // tail, with p(0) = -1, and falls for ever, so large arguments need no clamp.
-EVT_FUNCTION float gelu(float x) {
+EVT_FUNCTION float normal_cdf(float x) {
   float const a = fabsf(x);
   float p = fmaf(a, -0.000520448724f, 0.00739746494f);
   p = fmaf(a, p, -0.0525611676f);
   p = fmaf(a, p, -0.459254712f);
   p = fmaf(a, p, -1.15109134f);
   float const tail = fast::exp2(fmaf(a, p, -1.0f));
-  return x * (x > 0.0f ? 1.0f - tail : tail);
+  return x > 0.0f ? 1.0f - tail : tail;
 }
+
+EVT_FUNCTION float gelu(float x) { return x * fast::normal_cdf(x); }
 
 // relu(x) + log1p(t) for t = exp(-|x|). p minimises the largest relative error of log1p(t) / t
 // on [0, 1], so tiny results keep their digits.

@@ -210,9 +210,12 @@ struct Argmax {
 
   template <int kCount>
   CUTLASS_DEVICE static State start(T const (&values)[kCount], int32_t const (&positions)[kCount]) {
-    State state{values[0], positions[0]};
+    State state{Amax<T>::start(values, positions), kNowhere};
     CUTLASS_PRAGMA_UNROLL
-    for (int i = 1; i < kCount; ++i) state = combine(state, {values[i], positions[i]});
+    for (int i = 0; i < kCount; ++i) {
+      bool const is_peak = values[i] == state.value || values[i] != values[i];
+      state.position = least(state.position, is_peak ? positions[i] : kNowhere);
+    }
     return state;
   }
 
