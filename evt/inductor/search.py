@@ -23,7 +23,7 @@ from evt.frontend.arguments.operands import concatenated, gathered, grouped
 from evt.frontend.arguments.tensors import Tensor, dense_strides
 from evt.inductor import aten
 from evt.inductor.program import FILE, Program
-from evt.inductor.regions import Region, descendants, find_region, siblings_of
+from evt.inductor.regions import Region, find_region, siblings_of
 from evt.inductor.scales import BlockScales, with_scales
 from evt.inductor.shapes import Flat
 from evt.inductor.translate import Translation
@@ -90,10 +90,10 @@ class Search:
             try:
                 return self._fuse(region)
             except _SetbackError as setback:
-                culprit, reason = _to_ban(region, setback.culprit), setback.reason
-                if culprit in products or culprit in banned:
+                culprits, reason = _to_ban(region, setback.culprit), setback.reason
+                if not culprits.isdisjoint(products) or culprits <= banned:
                     break
-                banned.add(culprit)
+                banned |= culprits
         return reason
 
     def _fuse(self, region: Region) -> Fusion:
@@ -178,14 +178,13 @@ def _gains(region: Region) -> bool:
     return len(region.products) > 1 or not all(map(is_bias, steps))
 
 
-def _to_ban(region: Region, culprit: Any) -> Any:
-    """A reduction goes first: mostly it feeds back, and then Inductor reads the row anyway."""
+def _to_ban(region: Region, culprit: Any) -> set[Any]:
+    """Reductions go first. Mostly one feeds back, and then Inductor does them all in one pass."""
     members = region.members
-    if reductions := [node for node in members if aten.name_of(node) in aten.REDUCTIONS]:
-        leading = (x for x in reductions if culprit in descendants([x], members[-1]))
-        return max(leading, default=reductions[-1])
+    if reductions := {node for node in members if aten.name_of(node) in aten.REDUCTIONS}:
+        return reductions
     users = (user for user in culprit.users if user in members)
-    return culprit if culprit in members else max(users, default=region.products[0])
+    return {culprit if culprit in members else max(users, default=region.products[0])}
 
 
 def _examples(translation: Translation) -> list[Leaf]:

@@ -139,3 +139,20 @@ def test_a_fault_of_evts_own_leaves_the_product_to_inductor(fused, monkeypatch):
 def test_a_hugging_face_model(fused):
     assert_trains_as_eager_does("GPTNeoXForCausalLM", fused, "cpu")
     assert kernel_names(fused)
+
+
+def test_the_gradient_of_gelu_takes_the_fast_form(fused):
+    x, w, v = (torch.randn(shape, requires_grad=True) for shape in ((M, K), (K, N), (N, K)))
+    fused(lambda: F.gelu(x @ w) @ v)().sum().backward()
+    assert any("normal_cdf" in name for name in kernel_names(fused))
+
+
+def test_all_sums_of_a_norms_gradient_stay_together(fused):
+    """Inductor does those over rows and over columns in one pass."""
+    x, w, norm = (
+        torch.randn(M, 384, requires_grad=True),
+        torch.randn(384, K),
+        torch.nn.LayerNorm(384),
+    )
+    fused(lambda: norm(x) @ w)().sum().backward()
+    assert fused.outcomes and not any("sum" in name for name in kernel_names(fused))
