@@ -17,6 +17,10 @@ from evt.recipes.gated import gated_backward, swiglu
 from evt.recipes.quantized import swiglu_block_fp8
 from evt.torch.groups import products_by_group
 from evt.torch.modes import autocast
+from evt.torch.sorting import sort_slots
+
+# Only rows that TMA loads can be shared between blocks. For so many columns, that repays a copy.
+_WORTH_A_COPY, _TILE_ROWS = 8192, 128
 
 
 def moe(x: Any, w13: Any, w2: Any, topk_ids: Any, topk_weights: Any) -> Any:
@@ -45,19 +49,14 @@ def moe(x: Any, w13: Any, w2: Any, topk_ids: Any, topk_weights: Any) -> Any:
 
 
 class _Routing(NamedTuple):
-    ids: Any  # (tokens, top), with a number past the last expert for a slot that is skipped.
+    ids: Any  # (tokens, top)
     slots: Any  # In the order of their experts. The skipped ones come last.
     tokens: Any  # Of those slots.
     ends: Any  # Of each expert's slots among them.
 
 
 def _route(ids: Any, w13: Any) -> _Routing:
-    experts = tensors_of(w13)[0].shape[0]
-    ids = ids.masked_fill(ids < 0, experts)
-    in_order, slots = ids.flatten().sort(stable=True)
-    numbers = torch.arange(experts, dtype=ids.dtype, device=ids.device)
-    ends = torch.searchsorted(in_order, numbers, right=True, out_int32=True)
-    return _Routing(ids, slots, slots // ids.shape[1], ends)
+    return _Routing(ids, *sort_slots(ids, tensors_of(w13)[0].shape[0]))
 
 
 @evt.epilogue
@@ -77,7 +76,8 @@ def to_slots(acc: Any, slots: Any, weights: Any = None) -> Any:
 def sum_of_slots(acc: Any, by_slot: Any, ids: Any, experts: Any) -> Any:
     """For a product with k = 0. The row of a skipped slot was never written."""
     for choice in range(int(ids.shape[1])):
-        acc = acc + evt.where(ids[:, choice, None] < experts, by_slot[:, choice], 0)
+        expert = ids[:, choice, None]
+        acc = acc + evt.where((expert >= 0) & (expert < experts), by_slot[:, choice], 0)
     return acc
 
 
@@ -95,21 +95,24 @@ def _forward(
     x: Any, up: Any, down: Any, routing: _Routing, weights: Any, keep_pre: bool = False
 ) -> tuple[Any, Any]:
     a, b, pre = evt.gathered(x, routing.tokens), evt.grouped(up, routing.ends), None
+    (experts, _, width), slots = tensors_of(up)[0].shape, routing.slots.shape[0]
+    if width >= _WORTH_A_COPY and slots >= _TILE_ROWS * experts and not isinstance(x, Scaled):
+        a = x.index_select(0, routing.tokens)
     if isinstance(x, Scaled):
         values, scales = swiglu_block_fp8(a, b)
         hidden = evt.scaled(values, scales, (1, 128))
     elif keep_pre:
         hidden, pre = swiglu_and_input(a, b)
     else:
-        hidden = swiglu(a, b, halves=True)
+        # With `out=`, no kernel is launched to zero the rows of skipped slots.
+        hidden = swiglu(a, b, halves=True, out=x.new_empty((slots, width // 2), dtype=_wide(x)))
     return _by_token(hidden, down, routing, weights), pre
 
 
 def _by_token(a: Any, b: Any, routing: _Routing, weights: Any) -> Any:
     """Each row of `a` times its expert's `b`, summed over the slots of each token."""
     like, (tokens, top), width = leading_tensor(a), routing.ids.shape, tensors_of(b)[0].shape[-1]
-    dtype = torch.bfloat16 if isinstance(a, Scaled) else like.dtype
-    by_slot = like.new_empty((tokens * top, width), dtype=dtype)
+    by_slot = like.new_empty((tokens * top, width), dtype=_wide(like))
     to_slots(a, evt.grouped(b, routing.ends), routing.slots, weights, out=by_slot)
     nothing = by_slot.new_empty((tokens, 0)), by_slot.new_empty((width, 0)).T
     return sum_of_slots(
@@ -122,7 +125,7 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, x: Any, w13: Any, w2: Any, ids: Any, weights: Any) -> Any:
-        routing = _route(ids, w13)
+        routing = _route(ids.clone(), w13)  # The caller may use that memory again.
         y, pre = _forward(x, w13.mT, w2.mT, routing, weights, keep_pre=True)
         ctx.save_for_backward(x, w13, w2, weights, *pre, *routing)
         return y
@@ -134,14 +137,23 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
         routing, d_y = _Routing(*rest), d_y.contiguous()
         _, slots, tokens, ends = routing
         needs_x, needs_w13, needs_w2, *_ = ctx.needs_input_grad
-        a, b = evt.gathered(d_y, tokens), evt.grouped(w2, ends)
+        a = d_y.index_select(0, tokens) if needs_w2 else evt.gathered(d_y, tokens)
+        b = evt.grouped(w2, ends)
         d_pre, hidden, d_weights = expert_backward(a, b, (gate, up), slots, weights)
         d_pre = d_pre.flatten(1)
-        d_w2 = products_by_group(d_y[tokens], hidden, ends) if needs_w2 else None
-        del hidden
-        d_w13 = products_by_group(d_pre, x[tokens], ends) if needs_w13 else None
+        del gate, up
+        if not torch.compiler.is_compiling():
+            ctx.maybe_clear_saved_tensors()  # Unless the graph is retained.
+        d_w2 = products_by_group(a, hidden, ends) if needs_w2 else None
+        del a, hidden
+        d_w13 = products_by_group(d_pre, x.index_select(0, tokens), ends) if needs_w13 else None
         d_x = _by_token(d_pre, w13, routing, None) if needs_x else None
         return d_x, d_w13, d_w2, None, d_weights.to(weights.dtype)
+
+
+def _wide(values: Any) -> Any:
+    """The type of their product."""
+    return torch.bfloat16 if values.itemsize == 1 else values.dtype
 
 
 def _as_rows(tensor: Any) -> Any:

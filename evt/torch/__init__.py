@@ -4,7 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 import evt.torch.chunks
-import evt.torch.op  # noqa: F401
+import evt.torch.op
+import evt.torch.sorting  # noqa: F401
+
+_importlib.import_module("evt.recipes")  # One defines an op, as users' code does.
 
 
 def __getattr__(name: str) -> _typing.Any:

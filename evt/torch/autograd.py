@@ -12,9 +12,11 @@ from evt.call.trace import Trace
 from evt.compiler.derivative import Keeping, is_keeping_faster
 from evt.ir.dtypes import bf16
 from evt.ir.errors import ArgumentError, TraceError
-from evt.torch import chunks, modes, op
+from evt.torch import chunks, modes, op, small_kernels
 from evt.torch.products import Like
-from evt.torch.training import Record, Size, Training, training_of
+from evt.torch.training import Record, Size, Training, training_of, without_depth
+
+_WORTH_A_KERNEL = 1 << 24  # Elements of a gradient that is to be scaled.
 
 
 class _Plan(NamedTuple):
@@ -162,4 +164,11 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
 def _scaled(gradient: Any, factor: Any) -> Any:
     """A copy of b's may be larger than all else. Inductor does without one by itself."""
-    return gradient * factor if modes.is_traced() else gradient.mul_(factor)
+    if modes.is_traced():
+        return gradient * factor
+    is_large = gradient.ndim == 2 and gradient.numel() >= _WORTH_A_KERNEL
+    if not is_large or (gradient.dtype, factor.dtype) != (torch.bfloat16, torch.float32):
+        return gradient.mul_(factor)
+    # With these two types, PyTorch's own takes three times as long.
+    nothing = without_depth([gradient, gradient])
+    return op.launch(small_kernels.scaling(), (*nothing, gradient, factor), [gradient])[0]

@@ -6,14 +6,7 @@ from typing import Any
 import torch
 
 from evt.call.executable import Executable
-from evt.call.function import Function
-from evt.call.trace import Example, Trace
-from evt.compiler.options import Options
-from evt.frontend.arguments.call import Signature
-from evt.frontend.arguments.operands import grouped
-from evt.ir.dims import as_shape
-from evt.ir.dtypes import DType, i32
-from evt.ir.spec import VECTOR_BYTES, Spec
+from evt.ir.spec import VECTOR_BYTES
 from evt.torch import internals, op
 
 
@@ -40,22 +33,6 @@ def products_by_group(left: Any, right: Any, ends: Any) -> Any:
         return left.new_zeros(shape)
     product = internals.grouped_mm(_aligned(left).T, _aligned(right), ends)
     return product[:, : shape[1], : shape[2]]
-
-
-def product_kernels(dtype: DType) -> list[Executable]:
-    """For `input_gradient`: the plain grouped product, and the one that is added to a tensor."""
-
-    def spec(*shape: str) -> Spec:
-        return Spec.dense(dtype, as_shape(shape))
-
-    def grouped_product(acc: Any, *total: Any) -> Any:
-        return acc + total[0] if total else acc
-
-    function = Function(Signature(grouped_product), Options(tf32=True))
-    b = grouped(spec("l", "k", "n"), Spec.dense(i32, as_shape(("l",))))
-    with internals.without_modes():
-        both = (function.bind(spec("m", "k"), b, x, {}) for x in ((), (spec("m", "n"),)))
-        return [Trace(function.signature, function.options, Example.of(x)).executable for x in both]
 
 
 def _excess(matrix: Any) -> Any:

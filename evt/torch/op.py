@@ -143,13 +143,13 @@ def define(name: str, schema: str, real: Any, fake: Any) -> None:
             refuse_gradient(results or rest[-1], tensors, error)
         return results
 
-    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(name, real, "CompositeExplicitAutograd")
-    _library.impl(name, under_autograd, "Autograd")
-    torch.library.register_fake(f"evt::{name}", fake, lib=_library)
+    library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    library.impl(name, real, "CompositeExplicitAutograd")
+    library.impl(name, under_autograd, "Autograd")
+    torch.library.register_fake(f"evt::{name}", fake, lib=library)
 
 
-_library = torch.library.Library("evt", "FRAGMENT")
+library = torch.library.Library("evt", "FRAGMENT")
 define("call", f"({INPUTS}) -> Tensor[]", _call, fake_call)
 # The results in `fresh` were allocated for this call, and get the zeros of such.
 define("call_out", f"({INPUTS}, int[] fresh, Tensor(a!)[] out) -> ()", _call_out, lambda *_: None)

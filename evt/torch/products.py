@@ -9,7 +9,7 @@ import torch
 
 from evt.call.executable import Executable
 from evt.ir.product import Product
-from evt.torch import groups
+from evt.torch import groups, small_kernels
 
 
 class Like(NamedTuple):
@@ -39,7 +39,7 @@ class Products:
 
     @cached_property
     def _grouped_kernels(self) -> list[Executable]:
-        return groups.product_kernels(self._product.a.dtype)
+        return small_kernels.grouped_products(self._product.a.dtype)
 
     def gradients(
         self,

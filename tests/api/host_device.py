@@ -6,6 +6,7 @@ packed struct as C would, and evaluates the final graph on the memory that it po
 
 import ctypes
 from dataclasses import dataclass, field
+from functools import cache
 from types import FunctionType, SimpleNamespace
 from typing import NamedTuple
 
@@ -125,14 +126,25 @@ def install(monkeypatch):
     monkeypatch.setattr(driver, "is_current", lambda _: True)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: STREAM, raising=False)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=STREAM))
+    monkeypatch.setattr("evt.torch.sorting._launch", sort_slots)
     _forget_afterwards(monkeypatch)
     return device
+
+
+def sort_slots(ids, experts, results):
+    """What sort_slots.cu computes."""
+    keys = ids.flatten().where((ids.flatten() >= 0) & (ids.flatten() < experts), experts)
+    slots, ends = keys.argsort(stable=True), keys.bincount(minlength=experts).cumsum(0)[:experts]
+    for result, value in zip(results, (slots, slots // ids.shape[1], ends), strict=True):
+        result.copy_(value)
 
 
 def _forget_afterwards(monkeypatch):
     """What outlives a test must keep none of its launchers, which a test on a card would find."""
     from evt.layers import experts
+    from evt.torch import small_kernels
 
+    monkeypatch.setattr(small_kernels, "scaling", cache(small_kernels.scaling.__wrapped__))
     monkeypatch.setattr(saved, "_executables", {})
     monkeypatch.setattr(saved, "_texts", {})
     for shared in (*vars(evt.recipes).values(), *vars(experts).values()):

@@ -187,3 +187,15 @@ def test_recompute_leaves_the_gradients_to_the_backward_pass():
     with counted() as counts:
         evt.recipes.cross_entropy.options(recompute=True)(x, w, labels_of(M))
     assert counts.multiplications == M * N * K
+
+
+def test_a_kernel_scales_large_gradients_as_pytorch_does(device, small_chunks, monkeypatch):
+    def gradients():
+        x, w = (quarters(size, K, dtype=torch.bfloat16) for size in (M, N))
+        loss = evt.epilogue(cross_entropy)(x, w.T, normal(N), labels_of(M))
+        return torch.autograd.grad(loss * 0.375, (x, w))
+
+    expected = gradients()
+    monkeypatch.setattr("evt.torch.autograd._WORTH_A_KERNEL", 1)
+    assert all(map(torch.equal, gradients(), expected))
+    assert any(plan.interface.name == "scaled" for plan, _ in device.builds)

@@ -6,9 +6,23 @@ import evt
 
 torch = pytest.importorskip("torch")
 
+from evt.torch.sorting import sort_slots  # noqa: E402
+from tests.api import host_device  # noqa: E402
 from tests.layers import experts  # noqa: E402
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_slots_are_sorted_stably(dtype):
+    torch.manual_seed(0)
+    for tokens, top, count in ((0, 2, 4), (1, 8, 128), (257, 8, 160), (33, 3, 1), (40001, 6, 300)):
+        ids = torch.randint(-2, count + 2, (tokens, top), dtype=dtype, device="cuda")
+        ids[::7, 0] = torch.iinfo(dtype).min
+        actual = sort_slots(ids, count)
+        expected = [torch.empty_like(x) for x in actual]
+        host_device.sort_slots(ids, count, expected)
+        assert all(map(torch.equal, actual, expected))
 
 
 @pytest.mark.parametrize("routing", experts.ROUTINGS)

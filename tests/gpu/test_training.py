@@ -47,6 +47,14 @@ def test_a_loss_by_ragged_chunks():
     compare(evt.epilogue(function, tf32=True, fast_math=False), function, *values, tolerance=1e-4)
 
 
+def test_large_gradients_are_scaled_by_a_kernel():
+    x, w = on_card(*(normal(size, 1024, dtype=torch.bfloat16) for size in (1024, 16384)))
+    fused = evt.epilogue(lambda acc, labels: test_chunks.F.cross_entropy(acc, labels))
+    labels = test_chunks.labels_of(1024, n=16384).cuda()
+    plain, scaled = (torch.autograd.grad(fused(x, w.T, labels) * by, w)[0] for by in (1, 3))
+    assert plain.any() and torch.equal(scaled, plain * 3)
+
+
 @pytest.mark.parametrize("n", [32000, 50257])
 def test_the_back_end_holds_one_chunk_of_logits(n):
     values = on_card(*test_heads.inputs(2048, n))

@@ -100,3 +100,23 @@ def test_the_benchmark_compares_one_function():
     steps = (torch.manual_seed(0) and benchmark.training_step(run, given)() for run in runs)
     for actual, expected in zip(*steps, strict=True):
         assert_near(actual, expected, bound=2**-5)
+
+
+def test_wide_experts_take_a_copy_of_their_rows(device, monkeypatch):
+    monkeypatch.setattr("evt.layers.experts._WORTH_A_COPY", 0)
+    monkeypatch.setattr("evt.layers.experts._TILE_ROWS", 0)
+    experts.check_with_gradients(evt.torch.moe, layer(19, "skipped"))
+    assert not any(plan.graph.product.gathers for plan, _ in device.builds)
+
+
+def test_a_retained_graph_serves_again():
+    x, *rest = layer(5)
+    total = evt.torch.moe(x.requires_grad_(), *rest).sum()
+    first, second = (torch.autograd.grad(total, x, retain_graph=True)[0] for _ in range(2))
+    assert torch.equal(first, second)
+
+
+def test_fp8_without_scales():
+    x, w13, w2, *rest = layer(7)
+    narrow = [each.to(experts.FP8) for each in (x, w13, w2)]
+    assert_near(evt.torch.moe(*narrow, *rest), plain_loop(*(y.bfloat16() for y in narrow), *rest))

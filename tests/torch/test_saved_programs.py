@@ -89,6 +89,14 @@ def test_the_op_passes_pytorchs_own_checks():
     torch.library.opcheck(torch.ops.evt.call.default, (text, "ttf", list(operands()), [], [2.0]))
 
 
+def test_importing_evt_torch_defines_the_ops_of_layers_and_recipes():
+    program = (
+        "import evt.torch, torch; from evt.ir import ops; torch.ops.evt.sort_slots;"
+        "assert ops.find_op('rough_log2', 'float(evt::fast::log2({0}))')"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)
+
+
 def test_what_stays_behind_is_refused_by_name(as_in_another_process):
     def export(fused):
         return torch.export.export(Calling(lambda a, b: fused(a, b)), operands()).module()
