@@ -23,10 +23,10 @@ def replace_if_spilling(kernel: Compiled, sizes: Mapping[str, int], device: int)
 
 
 def shortlist(ranked: Sequence[Config]) -> tuple[Config, ...]:
-    """The best few. Tiles of one size tend to spill alike, so one is at most half the first."""
-    half = _area(ranked[0]) // 2
+    """The best few. Tiles of one size tend to spill alike, so one is much smaller."""
+    most = _area(ranked[0]) * 2 // 3
     best, others = ranked[: MAX_TRIED - 1], ranked[MAX_TRIED - 1 :]
-    smaller = [] if any(_area(x) <= half for x in best) else [x for x in others if _area(x) <= half]
+    smaller = [] if any(_area(x) <= most for x in best) else [x for x in others if _area(x) <= most]
     return *best, *(smaller or others)[:1]
 
 

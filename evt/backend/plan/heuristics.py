@@ -56,7 +56,7 @@ class Chooser:
     def _times(
         self, sizes: Mapping[str, int] | None, rows: int = 0
     ) -> list[tuple[GemmPlan, float]]:
-        times = self._estimate(_problem(self.workload.graph, assumed_sizes(sizes), rows)).tolist()
+        times = self._estimate(problem_of(self.workload.graph, assumed_sizes(sizes), rows)).tolist()
         return sorted(zip(self._plans, times, strict=True), key=itemgetter(1))
 
     def _refuse(self, candidates: list[Config]) -> NoReturn:
@@ -87,7 +87,7 @@ def assumed_sizes(sizes: Mapping[str, int] | None) -> Mapping[str, int]:
     return sizes or _USUAL_SIZES
 
 
-def _problem(graph: Graph, sizes: Mapping[str, int], rows: int) -> Problem:
+def problem_of(graph: Graph, sizes: Mapping[str, int], rows: int = 0) -> Problem:
     product = graph.product
     l, m, n, k = (max(x.evaluate(sizes), 1) for x in (product.l, product.m, product.n, product.k))
     if product.shares_b:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from evt.backend.config import Config
 from evt.backend.family import Workload
-from evt.backend.sm90.tile import BAND, Tile, may_promote, promotes
+from evt.backend.sm90.tile import BAND, Tile, may_promote, promotes, why_not_swapped
 from evt.ir.nodes import Partial
 from evt.ir.product import Product
 from evt.ir.tiling import least_subtile_columns
+from evt.ir.variants import Scaled, find_variant
 
 # With more instructions than this, an epilogue is apt to spill beside more than 128 accumulators.
 _LIGHT_EPILOGUE = 24
@@ -49,7 +50,7 @@ _FOR_PROMOTION = (
     _Row("pingpong", _ALONE, "8×64 8×64* 32×64", swaps=True, line=256),
     _Row("pingpong", _TWO, "48×64", swaps=True, line=256),
     _Row("cooperative", _TWO, "80×128 112×128 144×128 160×128 176×128", swaps=True),
-    _Row("cooperative", _TWO, "128×64 128×64* 128×96 128×128 128×128* 128×192 256×128"),
+    _Row("cooperative", _TWO, "128×64 128×64* 128×96 128×128 128×128* 128×160 128×192 256×128"),
     _Row("pingpong", _TWO, "64×64", line=256),
     _Row("pingpong", _ALONE, "64×32*", line=256),
 )
@@ -57,9 +58,11 @@ _FOR_PROMOTION = (
 _FOR_DECODING = (
     _Row("cooperative", _ALONE, "8×128 8×128* 16×128 16×128* 32×128 32×128*", True, line=512),
     _Row("cooperative", _ALONE, "64×128 64×128* 96×128 128×128 128×128*", True, line=256),
-    _Row("cooperative", _PAIR, "128×256 192×128", True, line=256),
+    _Row("cooperative", _PAIR, "128×256 192×128 256×128", True, line=256),
     _Row("pingpong", _ALONE, "64×64 16×64", True, line=256),
 )
+# Few rows mostly swap the operands. These are for functions that cannot.
+_FOR_STRAIGHT = _Row("pingpong", _ALONE, "64×64", line=256), _Row("pingpong", _ALONE, "64×128")
 _FEW_ROWS = 32
 
 
@@ -71,8 +74,12 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
     block = math.gcd(*(rows for rows in blocks if rows % BAND == 0))
     table = _FOR_DECODING if product.decodes else _FOR_PROMOTION if is_promoted else _FOR_ALL
     lowest = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
-    if is_promoted and least == 256:
+    if is_promoted and (least == 256 or find_variant(product.variants, Scaled)):
         lowest.insert(0, _Row("cooperative", _TWO, "128×256"))
+    if not is_promoted and why_not_swapped(graph):
+        lowest += _FOR_STRAIGHT
+    # What moves no tile holds no fragments beside its sums.
+    moves_tiles = any(need.loaded or need.stored for need in workload.needs.values())
     for row in (*table, *lowest * (not product.decodes)):
         for tile in row.tiles.split():
             rows, columns = map(int, tile.rstrip("*").split("×"))
@@ -86,7 +93,7 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
             if (
                 is_promoted
                 or workload.instructions <= _LIGHT_EPILOGUE
-                or layout.accumulators <= 128
+                or layout.accumulators <= (128 if moves_tiles else 160)
             ):
                 yield Config(
                     tile=shape,

@@ -2,8 +2,7 @@
 
 It works on arrays, with an entry for each configuration, and for each size if there are several.
 
-Its constants are fitted to an H100, except the cost of decoding. It knows no cost of gathering or
-of scales. `benchmarks/fit_model.py` says how to fit them again.
+Its constants are fitted to an H100. `benchmarks/fit_model.py` says how to fit them again.
 """
 
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from evt.backend.sm90.main_loop import weight_size
 from evt.backend.sm90.plan import Sm90Plan
 from evt.backend.sm90.tile import BAND, needs_pairs
 from evt.ir import nodes
+from evt.ir.variants import Scaled, find_variant
 
 _MULTIPROCESSORS = 132
 # A cluster must lie in one group of multiprocessors, and those groups are of uneven sizes.
@@ -25,8 +25,7 @@ _RESIDENT_CLUSTERS = {1: 132, 2: 66, 3: 39, 4: 30}
 _TENSOR_RATE = 4096  # Multiply-adds in a cycle, times the bytes of an operand.
 # Stream-K takes a workspace, and makes a row's last bits depend on m. It has to gain this much.
 _WORTH_SPLITTING = 1.02
-# For each weight that is widened, with both warp groups at it. Counted in the code, and not fitted.
-_DECODING = 0.02
+_SPREADS = -1.5, -0.5, 0.5, 1.5  # In standard deviations.
 
 
 class Constants(NamedTuple):
@@ -81,6 +80,17 @@ class Constants(NamedTuple):
     helper_sum: float = 0.0809  # for each sum of each,
     uneven_sum: float = 0.266  # and for each sum besides, where tiles are cut at different steps.
 
+    # Those of variants, which are fitted apart.
+    decoding: float = 0.0387  # For each weight that is widened, with both warp groups at it,
+    lone_decoding: float = 0.0606  # with one,
+    decoding_delay: float = 0.00953  # and on top of the multiplying.
+    decoding_step: float = 21.1  # For each 64 steps along k, likewise.
+    scaling: float = 36.5  # For each band of each stage whose sums are scaled,
+    swapped_scaling: float = 0.0104  # and for each sum whose scale lies in shared memory.
+    gathering: float = 0.0549  # For each byte of a that is gathered, beside the multiplying,
+    gathering_delay: float = 0.00195  # and on top of it.
+    grouped_tile: float = 885  # More than `tile`.
+
 
 class Kernels(NamedTuple):
     """What the model reads of configurations: a number, or an array, in each field."""
@@ -91,11 +101,14 @@ class Kernels(NamedTuple):
     down: Any
     across: Any
     turns: Any  # As in sm90/tile_order.hpp.
-    spare_rows: Any  # A group ends, on average, in the middle of a cluster.
+    is_grouped: Any
+    gathers: Any
     clusters: Any
     is_pingpong: Any
     splits: Any
     promoted_bands: Any
+    scales: Any
+    is_swapped: Any
     operand_size: Any
     weight_size: Any  # Where b is narrower than a, it is decoded.
     shared_bytes: Any  # What the instructions read for a stage.
@@ -125,11 +138,14 @@ class Kernels(NamedTuple):
             down,
             across,
             turns=plan.cluster == (2, 1) and not graph.product.grouped,
-            spare_rows=graph.product.grouped * rows * down // 2,
+            is_grouped=graph.product.grouped,
+            gathers=graph.product.gathers,
             clusters=_RESIDENT_CLUSTERS.get(blocks, 120 // blocks),
             is_pingpong=plan.schedule == "pingpong",
             splits=plan.stream_k,
             promoted_bands=tile.promotes * tile.bands * tile.width // tile.main_loop.width,
+            scales=tile.promotes and find_variant(graph.product.variants, Scaled) is not None,
+            is_swapped=tile.is_swapped,
             operand_size=size,
             weight_size=weight,
             shared_bytes=rows
@@ -157,10 +173,11 @@ def estimator(plans: Sequence[Sm90Plan]) -> Estimator:
 
 def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> Any:  # noqa: B008
     x, (l, m, n, k) = kernels, problem
-    tile_rows, tile_columns = ceil_div(m + x.spare_rows, x.rows), ceil_div(n, x.columns)
+    tile_rows, tile_columns = _tile_rows(x, m), ceil_div(n, x.columns)
     odd_row = tile_rows % 2 * x.turns
-    jobs = ceil_div(tile_rows - odd_row, x.down) * ceil_div(tile_columns, x.across)
-    jobs = l * (jobs + odd_row * ceil_div(tile_columns, 2))
+    down = np.where(x.is_grouped, tile_rows / x.down, ceil_div(tile_rows - odd_row, x.down))
+    jobs = down * ceil_div(tile_columns, x.across) + odd_row * ceil_div(tile_columns, 2)
+    jobs = np.int64(np.ceil(l * jobs))
     waves, steps, blocks = ceil_div(jobs, x.clusters), ceil_div(k, x.depth), x.down * x.across
     left = jobs - (waves - 1) * x.clusters
     sharers = x.splits * count_sharers(left, x.clusters, steps, *tile_cost(x))
@@ -178,7 +195,8 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
     def with_memory(cycles: Any, alone: Any, busy: Any) -> Any:
         return _overlapped(c.memory_overlap, cycles, alone * (busy + c.half_rate_blocks))
 
-    whole, epilogue = steps * step(all_blocks) + c.tile, _epilogue(x, c)
+    whole = steps * step(all_blocks) + c.tile + c.grouped_tile * x.is_grouped
+    epilogue = _epilogue(x, c)
     hidden = _overlapped(c.overlap, whole, (whole + epilogue * c.beside) / 2)
     period = np.where(x.is_pingpong, hidden, whole + epilogue * c.exposed)
     body = (waves - 1) * with_memory(period, reading + written / c.write_rate, all_blocks)
@@ -195,6 +213,13 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
     start = start + c.late_launch * ((waves > 1) | (2 * last_blocks > _MULTIPROCESSORS))
     fill = c.first_stage * _stage_bytes(x, np.minimum(x.rows, m))
     return start + fill + body + last + _handover(x, c, left, sharers) + end
+
+
+def _tile_rows(x: Kernels, m: Any) -> Any:
+    """Of groups, the mean, where their heights vary as if each row fell to any of them."""
+    heights = (np.maximum(m + spread * np.sqrt(m), 1) for spread in _SPREADS)
+    of_groups = sum(ceil_div(height, x.rows * x.down) for height in heights) / len(_SPREADS)
+    return np.where(x.is_grouped, of_groups * x.down, ceil_div(m, x.rows))
 
 
 def tile_cost(x: Kernels) -> tuple[Any, Any]:
@@ -239,11 +264,15 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     power = c.multiply_power * multiply + c.shared_power * x.shared_bytes
     waiting = (x.promoted_bands > 0) * x.is_pingpong * c.pingpong_promotion * multiply
     promotion = x.promoted_bands * c.promotion + waiting
-    decoded = (x.weight_size < x.operand_size) * x.columns * x.depth * (1 + x.is_pingpong)
+    scaling = x.promoted_bands * c.scaling + x.is_swapped * c.swapped_scaling * x.rows * x.columns
+    decodes, weights, gathered = x.weight_size < x.operand_size, x.columns * x.depth, x.gathers * a
+    delay = decodes * (weights * c.decoding_delay + x.depth / 64 * c.decoding_step)
+    delay = delay + x.scales * scaling * x.depth / 128 + gathered * c.gathering_delay
     longest = _overlapped(
         c.overlap,
-        decoded * _DECODING,
-        multiply + promotion + power * blocks / _MULTIPROCESSORS,
+        decodes * weights * np.where(x.is_pingpong, c.lone_decoding, c.decoding),
+        gathered * c.gathering,
+        multiply + promotion + delay + power * blocks / _MULTIPROCESSORS,
         x.shared_bytes / c.shared_rate,
         (a + b) / c.intake_rate,
         from_l2 * blocks / c.l2_rate,
