@@ -116,7 +116,7 @@ def decoding(tokens: int, setup: Setup, **how: Any) -> Step:
     """One token of each of that many sequences."""
     model = setup.build("sdpa").eval()
     x, calls = setup.integers(model.config.vocab_size, tokens, 1), steps.ROUNDS * steps.CALLS
-    cache = transformers.StaticCache(model.config, -(-(calls + steps.WARM_CALLS + 1) // 256) * 256)
+    cache = transformers.StaticCache(model.config, -(-(calls + steps.WARM_CALLS + 2) // 256) * 256)
 
     @torch.no_grad()
     def step(run: Any) -> Any:

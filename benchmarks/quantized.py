@@ -39,7 +39,8 @@ Contender = Callable[[Operands], Callable[[], Any]]
 def fp8(m: int, n: int, k: int, *experts: int) -> Operands:
     x, w = (torch.randn(shape).to(torch.float8_e4m3fn) for shape in ((m, k), (*experts, n, k)))
     w_scales = (torch.rand(*experts, n // BLOCK, k // BLOCK) + 0.5) * k**-0.5
-    return Operands(x, torch.rand(m, k // BLOCK) + 0.5, w, w_scales)
+    # Contiguous along m, as servers keep them for DeepGEMM.
+    return Operands(x, (torch.rand(k // BLOCK, m) + 0.5).T, w, w_scales)
 
 
 def int4(m: int, n: int, k: int) -> Operands:
@@ -123,14 +124,14 @@ def deep_gemm_experts(given: Operands, *, is_masked: bool) -> Callable[[], Any]:
     (experts, n, _), count = given.w.shape, len(given.x) // len(given.w)
     padding = 0, 0, 0, -count % library.get_mk_alignment_for_contiguous_layout()
     x = F.pad(by_expert(given.x.view(torch.uint8), given), padding).view(given.x.dtype)
-    scales = F.pad(by_expert(given.x_scales, given), padding)
+    scales = F.pad(by_expert(given.x_scales, given), padding).contiguous()
     d = torch.empty(*x.shape[:2], n, dtype=torch.bfloat16)
     if is_masked:
         a, counts = (
             (x, library.get_mn_major_tma_aligned_tensor(scales)),
             torch.full([experts], count),
         )
-        call = partial(library.m_grouped_fp8_gemm_nt_masked, a, given[2:], d, counts.int(), count)
+        call = partial(library.fp8_m_grouped_gemm_nt_masked, a, given[2:], d, counts.int(), count)
     else:
         a = x.flatten(0, 1), library.get_mn_major_tma_aligned_tensor(scales.flatten(0, 1))
         owners = torch.where(torch.arange(x.shape[1]) < count, torch.arange(experts)[:, None], -1)

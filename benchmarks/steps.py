@@ -1,5 +1,6 @@
 """Times whole steps, with the host's share, and finds their peak of memory."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ import torch
 
 Step = Callable[[], object]
 WARM_CALLS, ROUNDS, CALLS = 3, 9, 10  # CUDA graphs are replayed from the third call on.
+_TURN_SECONDS = 0.1  # A long step needs fewer calls.
 
 
 def seconds(step: Step, calls: int = 1) -> float:
@@ -26,10 +28,11 @@ def compare_steps(contenders: Mapping[str, Step]) -> dict[str, float]:
     """Each one's median milliseconds. They take turns, so all of them see the same clocks."""
     for step in contenders.values():
         seconds(step, WARM_CALLS)
+    calls = min(math.ceil(_TURN_SECONDS / max(map(seconds, contenders.values()))), CALLS)
     names, times = list(contenders), {name: [] for name in contenders}
     for turn in range(ROUNDS):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            times[name].append(seconds(contenders[name], CALLS) * 1000)
+            times[name].append(seconds(contenders[name], calls) * 1000)
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 

@@ -186,6 +186,9 @@ def cached(title: str, *, has_norms: bool, is_batch: bool = False) -> Workload:
     return served(title, 48 * HEAD, 4096, recipes.qkv_to_cache, cache_inputs, **fields)
 
 
+INTERLEAVED = {"evt, interleaved": recipes.swiglu}
+# cuBLAS is several times as slow where the rows of its result are not aligned.
+ALIGNED = {"cuBLAS, n rounded down": lambda x, w: x @ w[:, : w.shape[1] // 8 * 8]}
 compiled_gate = torch.compile(gate, dynamic=False)
 
 WORKLOADS = {
@@ -261,7 +264,9 @@ WORKLOADS = {
         arguments=lambda x, w, offsets: (x, evt.grouped(w, offsets)),
     ),
     "swiglu_pairs": served("SwiGLU, interleaved", 28672, 4096, recipes.swiglu, operands),
-    "swiglu_halves": served("SwiGLU on [gate; up]", 28672, 4096, swiglu_of_halves, operands),
+    "swiglu_halves": served(
+        "SwiGLU on [gate; up]", 28672, 4096, swiglu_of_halves, operands, peers=INTERLEAVED
+    ),
     "swiglu_parts": served(
         "SwiGLU on two weights",
         28672,
@@ -269,11 +274,12 @@ WORKLOADS = {
         swiglu_of_halves,
         operands,
         arguments=lambda x, w: (x, in_parts(w, 14336, 14336)),
+        peers=INTERLEAVED,
     ),
     "llama_qkv": cached("QKV + RoPE + paged cache", has_norms=False),
     "qwen_qkv": cached("the same with norms", has_norms=True),
     "qwen_qkv_batch": cached("the same on (m, 1, k)", has_norms=True, is_batch=True),
-    "capped_head": served("soft-capped head", 50257, 768, capped_head, operands),
+    "capped_head": served("soft-capped head", 50257, 768, capped_head, operands, peers=ALIGNED),
     "sample": served(
         "sampling", 128256, 4096, recipes.sample, operands, arguments=lambda x, w: (x, w, 7, 0.8)
     ),
