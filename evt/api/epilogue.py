@@ -128,7 +128,8 @@ def epilogue(function: Any = None, /, **options: Any) -> Any:
 
     target: "sm80", "sm89", "sm90" or "sm100". Default: the tensors' device, or else "sm90".
     name: of the generated files and C symbols. Default: the function's.
-    out_dtype: of float tiles that have no cast. Default: that of `a`, or bf16 if that has 8 bits.
+    out_dtype: of float results that have no cast, except reductions. Default: that of `a`, or
+        bf16 if that has 8 bits.
     config: an `evt.Config` or a dict, to pin the tile, cluster or schedule.
     fast_math: whether activations use fast approximations. Default: True.
     tf32: whether f32 operands may be multiplied as TF32. Default: False.

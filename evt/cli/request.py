@@ -45,7 +45,7 @@ class Request:
         str | None, _option("--name", metavar="NAME", help="Of the files and C symbols.")
     ] = None
     out_dtype: Annotated[
-        str | None, _option(metavar="TYPE", help="Of float tiles that have no cast.")
+        str | None, _option(metavar="TYPE", help="Of float results that have no cast.")
     ] = None
     out: Annotated[
         list[str] | None, _option(metavar="SPEC", help="A result's layout. Once for each result.")
