@@ -7,7 +7,6 @@ SonicMoE, DeepGEMM and vLLM are installed separately; `--peers` alone leaves all
 """
 
 import argparse
-import statistics
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ import torch
 
 import evt
 from benchmarks.expert_peers import PEERS, Layer, logits, route, with_grouped_mm
-from benchmarks.steps import compare_steps, peak_gib, print_header, print_row
+from benchmarks.steps import compare_steps, peak_gib, print_header, print_row, print_summary
 from benchmarks.timing import compare
 
 TOKENS = (1, 8, 64, 512, 4096, 16384)
@@ -77,11 +76,6 @@ def training_step(run: Callable[[Layer], Any], layer: Layer) -> Callable[[], Any
     learned = [each.detach().requires_grad_() for each in layer[:4]]
     own, d_y = Layer(*learned, *layer[4:]), torch.randn_like(layer.x)
     return lambda: torch.autograd.grad(run(own), learned, d_y)
-
-
-def print_summary(against: str, ratios: list[float]) -> None:
-    mean = statistics.geometric_mean(ratios)
-    print(f"\nAgainst {against}: a geometric mean of {mean:.2f}, and at most {max(ratios):.2f}.")
 
 
 def report(

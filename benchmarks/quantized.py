@@ -5,7 +5,6 @@ than the peer's. DeepGEMM and Humming are installed separately; `--peers` alone 
 """
 
 import argparse
-import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import evt
-from benchmarks.steps import print_header, print_row
+from benchmarks.steps import print_header, print_row, print_summary
 from benchmarks.timing import compare, copies_needed
 from benchmarks.workloads import Shape, drawn_shapes
 from evt import recipes
@@ -168,10 +167,15 @@ class Table(NamedTuple):
     exact: Callable[[Any], Any] = lambda acc: acc
 
 
+def in_whole_blocks(m: int, n: int, k: int) -> Shape:
+    """Rounded down, so that a gate's halves have whole blocks too."""
+    return m, n // 256 * 256, k // BLOCK * BLOCK
+
+
 def drawn(seed: str, least: Shape, most: Shape, rows: int = 1) -> list[Shape]:
-    """A gate's halves have whole blocks. `rows` divides m."""
+    """`rows` divides m."""
     shapes = drawn_shapes(f"quantized {seed}", 10, least, most)
-    return [(m * rows, n // 256 * 256, k // BLOCK * BLOCK) for m, n, k in shapes]
+    return [in_whole_blocks(m * rows, n, k) for m, n, k in shapes]
 
 
 _LEAST, _MOST = (1, 1024, 1024), (32768, 16384)
@@ -265,8 +269,7 @@ def report(table: Table, libraries: Collection[str], device: str = "cuda") -> No
         print_row(
             "×".join(map(str, shape)), own, own / times[PLAIN], f"{errors['evt']:.3%}", *theirs
         )
-    mean, against = statistics.geometric_mean(ratios), "the fastest peer" if peers else PLAIN
-    print(f"\nAgainst {against}: a geometric mean of {mean:.2f}, and at most {max(ratios):.2f}.")
+    print_summary("the fastest peer" if peers else PLAIN, ratios)
 
 
 if __name__ == "__main__":

@@ -57,3 +57,8 @@ def print_header(*cells: str) -> None:
     print()
     print_row(*cells)
     print_row("---", *["--:"] * (len(cells) - 1))
+
+
+def print_summary(against: str, ratios: list[float]) -> None:
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nAgainst {against}: a geometric mean of {mean:.2f}, and at most {max(ratios):.2f}.")

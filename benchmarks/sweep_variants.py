@@ -1,6 +1,6 @@
 """As `benchmarks.sweep`, for quantised and grouped products, which it calls from PyTorch.
 
-python -m benchmarks.sweep_variants variants.json --seed 1 --count 20
+python -m benchmarks.sweep_variants variants.json --seed 2 --count 20
 """
 
 import argparse
@@ -81,7 +81,7 @@ def sizes_of(name: str, shape: Shape) -> Mapping[str, int]:
 def shapes_of(name: str, seed: int, count: int) -> list[Shape]:
     _, least, most, groups = VARIANTS[name]
     shapes = drawn_shapes(f"{name} {seed}", count, least, most)
-    return [(m // groups * groups, n // 256 * 256, k // 128 * 128) for m, n, k in shapes]
+    return [quantized.in_whole_blocks(m // groups * groups, n, k) for m, n, k in shapes]
 
 
 def sweep(name: str, shapes: list[Shape]) -> list[dict[str, Any]]:

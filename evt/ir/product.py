@@ -10,7 +10,7 @@ from evt.ir.dtypes import DType, Kind, f32, i32
 from evt.ir.index import Index, Var
 from evt.ir.pairing import Pairing
 from evt.ir.spec import Parameter, Spec
-from evt.ir.variants import Gathered, Grouped, Packed, Variant, find_variant
+from evt.ir.variants import Gathered, Grouped, Packed, Scaled, Variant, find_variant
 from evt.ir.views import View
 
 # Where b is in parts or its columns pair up, it is loaded in runs of up to this many columns.
@@ -76,6 +76,10 @@ class Product:
     @property
     def gathers(self) -> bool:
         return Gathered() in self.variants
+
+    @property
+    def is_scaled(self) -> bool:
+        return find_variant(self.variants, Scaled) is not None
 
     @property
     def packed(self) -> Packed | None:

@@ -94,10 +94,10 @@ def expert_backward(acc: Any, pre: Any, slots: Any, weights: Any) -> Any:
 def _forward(
     x: Any, up: Any, down: Any, routing: _Routing, weights: Any, keep_pre: bool = False
 ) -> tuple[Any, Any]:
-    a, b, pre = evt.gathered(x, routing.tokens), evt.grouped(up, routing.ends), None
     (experts, _, width), slots = tensors_of(up)[0].shape, routing.slots.shape[0]
-    if width >= _WORTH_A_COPY and slots >= _TILE_ROWS * experts and not isinstance(x, Scaled):
-        a = x.index_select(0, routing.tokens)
+    copies = width >= _WORTH_A_COPY and slots >= _TILE_ROWS * experts and not isinstance(x, Scaled)
+    a = x.index_select(0, routing.tokens) if copies else evt.gathered(x, routing.tokens)
+    b, pre = evt.grouped(up, routing.ends), None
     if isinstance(x, Scaled):
         values, scales = swiglu_block_fp8(a, b)
         hidden = evt.scaled(values, scales, (1, 128))

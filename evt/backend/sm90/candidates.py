@@ -14,7 +14,6 @@ from evt.backend.sm90.tile import BAND, Tile, may_promote, promotes, why_not_swa
 from evt.ir.nodes import Partial
 from evt.ir.product import Product
 from evt.ir.tiling import least_subtile_columns
-from evt.ir.variants import Scaled, find_variant
 
 # With more instructions than this, an epilogue is apt to spill beside more than 128 accumulators.
 _LIGHT_EPILOGUE = 24
@@ -73,14 +72,14 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
     blocks = (x.reduction.block for _, x in graph.find(Partial) if x.reduction.domain is None)
     block = math.gcd(*(rows for rows in blocks if rows % BAND == 0))
     table = _FOR_DECODING if product.decodes else _FOR_PROMOTION if is_promoted else _FOR_ALL
-    lowest = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
-    if is_promoted and (least == 256 or find_variant(product.variants, Scaled)):
-        lowest.insert(0, _Row("cooperative", _TWO, "128×256"))
+    extra = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
+    if is_promoted and (least == 256 or product.is_scaled):
+        extra.insert(0, _Row("cooperative", _TWO, "128×256"))
     if not is_promoted and why_not_swapped(graph):
-        lowest += _FOR_STRAIGHT
+        extra += _FOR_STRAIGHT
     # What moves no tile holds no fragments beside its sums.
     moves_tiles = any(need.loaded or need.stored for need in workload.needs.values())
-    for row in (*table, *lowest * (not product.decodes)):
+    for row in (*table, *extra * (not product.decodes)):
         for tile in row.tiles.split():
             rows, columns = map(int, tile.rstrip("*").split("×"))
             # Groups differ in height, so only a very short tile gains by a swap.

@@ -17,7 +17,6 @@ from evt.backend.sm90.main_loop import weight_size
 from evt.backend.sm90.plan import Sm90Plan
 from evt.backend.sm90.tile import BAND, needs_pairs
 from evt.ir import nodes
-from evt.ir.variants import Scaled, find_variant
 
 _MULTIPROCESSORS = 132
 # A cluster must lie in one group of multiprocessors, and those groups are of uneven sizes.
@@ -144,7 +143,7 @@ class Kernels(NamedTuple):
             is_pingpong=plan.schedule == "pingpong",
             splits=plan.stream_k,
             promoted_bands=tile.promotes * tile.bands * tile.width // tile.main_loop.width,
-            scales=tile.promotes and find_variant(graph.product.variants, Scaled) is not None,
+            scales=tile.promotes and graph.product.is_scaled,
             is_swapped=tile.is_swapped,
             operand_size=size,
             weight_size=weight,

@@ -12,7 +12,6 @@ from evt.ir import Graph, nodes
 from evt.ir.dtypes import Kind
 from evt.ir.nodes import Access
 from evt.ir.tiling import plain_axes, repeat_width
-from evt.ir.variants import Scaled, find_variant
 
 BAND = 64  # The rows of the instruction's left operand.
 _DECODED_REGISTERS = 32  # For each band, in sm90/decode_and_multiply.hpp.
@@ -75,8 +74,7 @@ def may_promote(graph: Graph) -> bool:
 
 def promotes(graph: Graph, fast_accum: bool | None) -> bool:
     """Block scales are applied as the sums move, so with those they always do."""
-    is_scaled = find_variant(graph.product.variants, Scaled) is not None
-    return may_promote(graph) and (is_scaled or not fast_accum)
+    return may_promote(graph) and (graph.product.is_scaled or not fast_accum)
 
 
 def depths(graph: Graph) -> list[int]:
