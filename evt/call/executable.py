@@ -28,6 +28,8 @@ class Executable:
         self.traced, self.pinned = traced, pinned
         self.graph = pinned.plan.graph if pinned else traced.graph
         self.launches: Memo[Hashable, Launch] = Memo(4096)
+        # For `evt.torch.fast_path`, by the shapes of a and b.
+        self.shortcuts: Memo[Hashable, tuple[Any, ...]] = Memo(4096)
         pairs = zip(traced.result_paths, self.graph.results, strict=True)
         self.results = tuple(Parameter(path, result.spec) for path, result in pairs)
 

@@ -1,6 +1,7 @@
 """A call that `torch.autograd` records."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from evt.compiler.derivative import Keeping, is_keeping_faster
 from evt.ir.dtypes import bf16
 from evt.ir.errors import ArgumentError, TraceError
 from evt.torch import chunks, modes, op, small_kernels
+from evt.torch.fast_path import Recorder
 from evt.torch.products import Like
 from evt.torch.training import Record, Size, Training, training_of, without_depth
 
@@ -20,46 +22,70 @@ _WORTH_A_KERNEL = 1 << 24  # Elements of a gradient that is to be scaled.
 
 
 class _Plan(NamedTuple):
+    """All that is the same for calls that differ only in addresses and numbers."""
+
     executable: Executable
     training: Training
     size: Size
-    is_chunked: bool = False
-    loss: int | None = None  # The result whose gradients the forward pass computes.
+    is_chunked: bool
+    loss: int | None  # The result whose gradients the forward pass computes.
+    # For each operand:
+    likes: Sequence[Like | None]  # None if it is no tensor.
+    wanted: Sequence[Like | None]  # None if it needs no gradient.
+    is_saved: Sequence[bool]
 
 
 def is_recorded(values: Sequence[Any]) -> bool:
     return any(map(_is_differentiated, values))
 
 
-def record(trace: Trace, inputs: Inputs, out: Any, size: Size) -> list[Any]:
-    """The results of a call, with their gradient. Raises before any launch if there is none."""
+def record(trace: Trace, inputs: Inputs, out: Any, size: Size) -> tuple[list[Any], Recorder]:
+    """The results of a call with their gradient, and what gave them.
+
+    Raises before any launch if there is no gradient.
+    """
     _check(trace, inputs, out)
     values, first = owners_of(inputs.leaves), len(inputs.operands)
-    plan = _choose(trace.executable, inputs.device, [*map(_is_differentiated, values)], size)
-
-    apply: Callable[..., Sequence[Any]] = _Call.apply
     # The backward pass needs the old values of what is about to be updated.
     updated = {first + update.argument for update in trace.updates}
-    kept = (x.clone() if j in updated and x is not None else x for j, x in enumerate(values))
-    results = list(apply(plan, *kept))
+    kept = [x.clone() if j in updated and x is not None else x for j, x in enumerate(values)]
+    recorder = partial(_Call.apply, _plan(trace.executable, inputs.device, kept, size))
+    results = list(recorder(*kept))
     trace.write_back(values[first:], (), results)
-    return results
+    return results, recorder
 
 
-def _choose(executable: Executable, device: int | None, needs: list[bool], size: Size) -> _Plan:
+def _plan(executable: Executable, device: int | None, values: Sequence[Any], size: Size) -> _Plan:
+    needs = [*map(_is_differentiated, values)]
+    training, is_chunked, loss = _choose(executable, device, needs, size)
+    likes = [Like.of(x) if isinstance(x, torch.Tensor) else None for x in values]
+    wanted = [like if need else None for like, need in zip(likes, needs, strict=True)]
+
+    (backward, _, multiplies), first = training.derivative.complete, training.first_argument
+    needs_a, *needs_b = needs[: training.matrices]
+    is_read = [multiplies or any(needs_b), *[multiplies or needs_a] * len(needs_b)]
+    is_read += [True] * (first - len(is_read))  # What the variants add, such as offsets.
+    is_read += (j in backward.arguments for j in range(len(values) - first))
+    is_saved = [bool(x) and (y or is_chunked) for x, y in zip(likes, is_read, strict=True)]
+    return _Plan(executable, training, size, is_chunked, loss, likes, wanted, is_saved)
+
+
+def _choose(
+    executable: Executable, device: int | None, needs: list[bool], size: Size
+) -> tuple[Training, bool, int | None]:
+    """A plan's `training`, `is_chunked` and `loss`."""
     training = training_of(executable, device, needs, Keeping.NEVER)
     product = executable.graph.product
     # An exported program has no backward pass to prepare for.
     if executable.traced.options.recompute or torch.compiler.is_exporting():
-        return _Plan(executable, training, size)
+        return training, False, None
     if (own := training.derivative.chunks) and own.loss is not None:
-        return _Plan(executable, training, size, True, own.loss)
+        return training, True, own.loss
     if own and training.derivative.complete.multiplies:
-        is_chunked = chunks.has_several(size(product.l * product.m), size(product.n))
-        return _Plan(executable, training, size, is_chunked)
+        return training, chunks.has_several(size(product.l * product.m), size(product.n)), None
     if is_keeping_faster(product, size(product.k)):
         training = training_of(executable, device, needs, Keeping.BESIDE_A_TILE)
-    return _Plan(executable, training, size)
+    return training, False, None
 
 
 def _is_differentiated(x: Any) -> bool:
@@ -109,9 +135,10 @@ def _is_traced_by_group(trace: Trace) -> bool:
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, plan: _Plan, *operands: Any) -> tuple[Any, ...]:
-        derivative, first = plan.training.derivative, plan.training.first_argument
-        needs, saved, ctx.ahead = ctx.needs_input_grad[1:], list[Any](), None
+        derivative, ctx.ahead = plan.training.derivative, None
+        saved: Sequence[Any] = ()
         if plan.loss is not None:
+            needs = ctx.needs_input_grad[1:]
             one = {plan.loss: operands[0].new_ones((), dtype=torch.float32)}
             results, ctx.ahead = chunks.call_with_gradients(plan.executable, operands, needs, one)
         elif derivative.saved and not plan.is_chunked:
@@ -119,32 +146,25 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         else:
             results = op.launch(plan.executable, operands)
 
-        backward, _, multiplies = derivative.complete
-        needs_a, *needs_b = needs[: plan.training.matrices]
-        is_read = [multiplies or any(needs_b), *[multiplies or needs_a] * len(needs_b)]
-        is_read += [True] * (first - len(is_read))  # What the variants add, such as offsets.
-        is_read += (j in backward.arguments for j in range(len(operands) - first))
-        tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
-        pairs = zip(tensors, is_read, strict=True)
-        ctx.save_for_backward(*(x if y or plan.is_chunked else None for x, y in pairs), *saved)
-        ctx.likes = [Like.of(x) if isinstance(x, torch.Tensor) else x for x in operands]
+        pairs = zip(operands, plan.is_saved, strict=True)
+        ctx.save_for_backward(*[x if is_saved else None for x, is_saved in pairs], *saved)
+        ctx.likes = [like or x for like, x in zip(plan.likes, operands, strict=True)]
         ctx.plan = plan
         ctx.set_materialize_grads(False)
-        constant = (x for position, x in enumerate(results) if position not in derivative.results)
-        ctx.mark_non_differentiable(*constant)
+        if len(derivative.results) < len(results):
+            constant = (x for j, x in enumerate(results) if j not in derivative.results)
+            ctx.mark_non_differentiable(*constant)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        executable, training, size, is_chunked, loss = ctx.plan
+        executable, training, size, is_chunked, loss, _, likes, _ = ctx.plan
         if torch.is_grad_enabled():
             raise ArgumentError(
                 f"`{executable.traced.name}` has no second derivative, so its backward pass "
                 "cannot run with `create_graph=True`; write this layer in PyTorch for that"
             )
-        needs = ctx.needs_input_grad[1:]
         given = {j: cotangents[j] for j in training.derivative.results if cotangents[j] is not None}
-        likes = [like if need else None for like, need in zip(ctx.likes, needs, strict=True)]
 
         def restored(gradients: Iterator[Any]) -> tuple[Any, ...]:
             return None, *(like and like.turned(next(gradients)) for like in likes)
@@ -157,6 +177,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         tensors = ctx.saved_tensors
         operands = [like if x is None else x for like, x in zip(ctx.likes, tensors, strict=False)]
         if is_chunked:
+            needs = ctx.needs_input_grad[1:]
             return restored(iter(chunks.call_with_gradients(executable, operands, needs, given)[1]))
         record = Record(operands, likes, tensors[len(operands) :], size)
         return None, *training.backward(record, given)

@@ -1,8 +1,8 @@
 """The fast way from a call on PyTorch's tensors to its launch.
 
 A call takes the general way first. A *shortcut* is then written for it: a straight-line function
-that checks that another call differs only in addresses and numbers, and launches with those. It
-returns None for any other call.
+that checks that another call differs only in addresses and numbers, and launches with those, or
+hands them to autograd. It returns None for any other call.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,6 +12,7 @@ from typing import Any
 import optree
 import torch
 
+from evt.call.executable import Executable
 from evt.call.inputs import Inputs, owners_of
 from evt.call.trace import Trace
 from evt.frontend.arguments.adapters import ADAPTERS
@@ -19,27 +20,66 @@ from evt.frontend.arguments.call import Signature
 from evt.frontend.arguments.containers import CONTAINERS, METADATA, NAMESPACE
 from evt.frontend.arguments.operands import leading_tensor
 from evt.frontend.arguments.static import Fixed, static_key
-from evt.frontend.arguments.structure import Structure
 from evt.frontend.arguments.tensors import Tensor
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import VECTOR_BYTES
 from evt.runtime.launch import Launch
 from evt.torch.internals import is_plain, make_check
-from evt.torch.launch import allocator, start
+from evt.torch.launch import allocator, prepare, run, start
 
 # a, b, the positional arguments, the keywords, and `out`.
 TorchCall = tuple[Any, Any, Sequence[Any], Mapping[str, Any], Any]
 Shortcut = Callable[[Any, Any, Sequence[Any], Mapping[str, Any], Any], Any]
+# These two take the inputs of a graph, and give its results. A recorder's have a gradient.
+_FlatShortcut = Callable[[Sequence[Any]], list[Any] | None]
+Recorder = Callable[..., Sequence[Any]]
+
+MAX_SHORTCUTS = 32  # For one pair of shapes. They are tried in turn, the newest first.
 
 
 class _NoShortcutError(Exception):
     """The call has to take the general way each time."""
 
 
+def execute(
+    executable: Executable,
+    values: Sequence[Any],
+    out: Sequence[Any] = (),
+    fresh: frozenset[int] = frozenset(),
+) -> list[Any]:
+    """Launch on a graph's inputs, as ops and backward passes do. With `out` it has no shortcut."""
+    if out:
+        return run(prepare(executable, values, out, fresh), values, out)
+    key = getattr(values[0], "shape", None), getattr(values[1], "shape", None)
+    known: tuple[_FlatShortcut, ...] = executable.shortcuts.get(key, ())
+    for shortcut in known:
+        if (results := shortcut(values)) is not None:
+            return results
+    out = [None] * len(executable.results)
+    launch = prepare(executable, values, out)
+    results = run(launch, values, out)
+    if new := _make_flat_shortcut(values, launch):
+        executable.shortcuts.remember(key, (new, *known)[:MAX_SHORTCUTS])
+    return results
+
+
+def _make_flat_shortcut(values: Sequence[Any], launch: Launch) -> _FlatShortcut | None:
+    writer = _Writer(())
+    variables = writer.unpack("values", len(values))
+    try:
+        for variable, value in zip(variables, values, strict=True):
+            writer.visit(variable, value, variable)
+        writer.check_tensors()
+        results = writer.launch(list(zip(variables, values, strict=True)), launch)
+    except _NoShortcutError:
+        return None
+    return writer.finish("values", f"[{', '.join(results)}]")
+
+
 def make_shortcut(
-    signature: Signature, call: TorchCall, inputs: Inputs, launch: Launch, trace: Trace
+    signature: Signature, call: TorchCall, inputs: Inputs, action: Launch | Recorder, trace: Trace
 ) -> Shortcut | None:
-    """For calls like `call`, which gave `inputs` and has just run `launch`."""
+    """For calls like `call`, which gave `inputs` and has just run `action`."""
     a, b, args, kwargs, out = call
     if not is_plain() or (trace.learned and torch.is_grad_enabled()):
         return None
@@ -63,13 +103,24 @@ def make_shortcut(
             writer.visit(variable, value, path)
         writer.visit_captured(trace)
         writer.check_tensors()
-        if trace.learned:
-            writer.require(f"not {writer.name(torch.is_grad_enabled)}()")
+        if trace.learned or writer.requires_grad():
+            writer.require(f"{writer.name(torch.is_grad_enabled)}() is {torch.is_grad_enabled()}")
         writer.require(f"{writer.name(trace.is_current)}()")
-        writer.launch(inputs, launch, trace.results)
+        values = writer.find(inputs)
+        if isinstance(action, Launch):
+            results = writer.launch(values, action)
+        else:
+            recorded = f"{writer.name(action)}({', '.join(variable for variable, _ in values)})"
+            results = writer.unpack(recorded, len(trace.results.paths))
     except _NoShortcutError:
         return None
-    return writer.finish()
+    if isinstance(action, Launch) and not action.allocates:
+        returned = "out"
+    elif trace.results.treespec.is_leaf():
+        returned = results[0]
+    else:
+        returned = f"{writer.name(trace.results.unflatten)}(({', '.join(results)},))"
+    return writer.finish("a, b, args, kwargs, out", returned)
 
 
 class _Writer:
@@ -162,11 +213,12 @@ class _Writer:
         is_own_key = key[-1] is value
         self.require(f"{variable} is {self.name(value)} or {has_key}" if is_own_key else has_key)
 
+    def requires_grad(self) -> bool:
+        return any(tensor.requires_grad for _, tensor in self._tensors.values())
+
     def check_tensors(self) -> None:
         variables, tensors = zip(*self._tensors.values(), strict=True)
         self.require(f"{self.name(make_check(tensors))}({', '.join(variables)})")
-        if any(tensor.requires_grad for tensor in tensors):
-            self.require(f"not {self.name(torch.is_grad_enabled)}()")
         for variable, tensor in self._tensors.values():
             at, address = f"{variable}_at", tensor.data_ptr()
             self._lines.append(f"{at} = {variable}.data_ptr()")
@@ -174,12 +226,21 @@ class _Writer:
             aligned = f"{at} and {at} % {VECTOR_BYTES} == {address % VECTOR_BYTES}"
             self.require(aligned if address else f"not {at}")
 
-    def launch(self, inputs: Inputs, launch: Launch, structure: Structure) -> None:
-        operands = [self._address(tensor) for tensor in owners_of(inputs.operands.values())]
-        operands += map(self._operand, inputs.structure.paths, inputs.arguments)
-        operands += map(self._address, owners_of(leaf for _, leaf in inputs.captured))
-        like, first = self._tensors[id(owners_of(inputs.leaves)[0])]
-        results = []
+    def find(self, inputs: Inputs) -> list[tuple[str, Any]]:
+        """The variable of each of the graph's inputs, and its value now."""
+        return [
+            *map(self._tensor, owners_of(inputs.operands.values())),
+            *map(self._argument, inputs.structure.paths, inputs.arguments),
+            *map(self._tensor, owners_of(leaf for _, leaf in inputs.captured)),
+        ]
+
+    def launch(self, values: Sequence[tuple[str, Any]], launch: Launch) -> list[str]:
+        """Gives the variables of the results."""
+        operands = [
+            self._address(x) if isinstance(x, torch.Tensor) else "0" if x is None else variable
+            for variable, x in values
+        ]
+        (like, first), results = values[0], []
         for index, result in enumerate(launch.results):
             if result.is_given:
                 variable, tensor = self._found.get(result.name, ("", None))
@@ -191,27 +252,29 @@ class _Writer:
             results.append(variable)
         listed = f"({', '.join(operands)},), {like}, ({', '.join(results)},)"
         self._lines.append(f"{self.name(start)}({self.name(launch)}, {listed})")
-        whole = f"{self.name(structure.unflatten)}(({', '.join(results)},))"
-        returned = results[0] if structure.treespec.is_leaf() else whole
-        self._lines.append(f"return {returned if launch.allocates else 'out'}")
+        return results
 
-    def _operand(self, path: str, leaf: object) -> str:
+    def _argument(self, path: str, leaf: object) -> tuple[str, Any]:
         if leaf is None:
-            return "0"
+            return "None", None
         variable, value = self._found.get(path, (None, None))
         if isinstance(leaf, Tensor):
-            return self._address(value if value is leaf.owner else None)
+            return self._tensor(value if value is leaf.owner else None)
         if variable is None and not path.isidentifier():  # Inside a default, where it may change.
             raise _NoShortcutError
-        return variable or self.name(leaf)
+        return variable or self.name(leaf), leaf
 
-    def _address(self, tensor: object) -> str:
+    def _tensor(self, tensor: object) -> tuple[str, Any]:
         if id(tensor) not in self._tensors:
             raise _NoShortcutError
-        return f"{self._tensors[id(tensor)][0]}_at"
+        return self._tensors[id(tensor)]
 
-    def finish(self) -> Shortcut:
-        return _compile(len(self._objects), "\n  ".join(self._lines))(*self._objects)
+    def _address(self, tensor: object) -> str:
+        return f"{self._tensor(tensor)[0]}_at"
+
+    def finish(self, parameters: str, returned: str) -> Callable[..., Any]:
+        body = "\n  ".join((*self._lines, f"return {returned}"))
+        return _compile(len(self._objects), parameters, body)(*self._objects)
 
 
 def _open(value: Any, path: str | None) -> tuple[list[Any], Any, list[str]]:
@@ -225,14 +288,14 @@ def _open(value: Any, path: str | None) -> tuple[list[Any], Any, list[str]]:
 
 
 @lru_cache(maxsize=256)
-def _compile(count: int, body: str) -> Callable[..., Shortcut]:
+def _compile(count: int, parameters: str, body: str) -> Callable[..., Callable[..., Any]]:
     """Calls that differ only in their tensors' layouts share their code."""
     names = ", ".join(f"c{index}" for index in range(count))
-    inner = f"def shortcut(a, b, args, kwargs, out):\n  {body}"
+    inner = f"def shortcut({parameters}):\n  {body}"
     source = f"def bind({names}):\n {inner}\n return shortcut"
     namespace: dict[str, Any] = {"__name__": __name__}
     exec(compile(source, "<evt shortcut>", "exec"), namespace)
-    bind: Callable[..., Shortcut] = namespace["bind"]
+    bind: Callable[..., Callable[..., Any]] = namespace["bind"]
     return bind
 
 

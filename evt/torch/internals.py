@@ -1,6 +1,7 @@
 """All that evt uses of PyTorch's private names. Check this file for each new release of it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from evt.frontend.watch.probes import WRITE_COUNTERS
 
-_KEYS = torch._C._TorchDispatchModeKey
+_PROXY, _FAKE = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 
 without_modes = _disable_current_modes
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -20,6 +21,8 @@ count_writes = torch._C._increment_version
 # Of symbolic sizes: has the tracer guard or check that this holds.
 assume = torch._check
 WRITE_COUNTERS["torch"] = lambda tensor: tensor._version
+# What Inductor's code is to call in place of an op, by the op's name there.
+DIRECT_CALLS: dict[str, Callable[..., Any]] = {}
 
 
 def current_stream(device: int) -> Any:
@@ -36,11 +39,18 @@ def is_plain() -> bool:
     return forward_ad._current_level < 0 and not torch._C._len_torch_dispatch_stack()
 
 
+def is_observed() -> bool:
+    """Whether the profiler or a dispatch mode expects to see each op."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled())
+
+
 def is_traced() -> bool:
     """Whether tensors are fake, or `make_fx` or the like records a graph."""
-    modes = map(torch._C._get_dispatch_mode, (_KEYS.PROXY, _KEYS.FAKE))
-    early = torch._ops._get_dispatch_mode_pre_dispatch(_KEYS.PROXY)
-    return any(mode is not None for mode in (early, *modes))
+    if torch._ops._get_dispatch_mode_pre_dispatch(_PROXY) is not None:
+        return True
+    if not torch._C._len_torch_dispatch_stack():
+        return False
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (_PROXY, _FAKE))
 
 
 def make_check(tensors: Sequence[Any]) -> Callable[..., bool]:
@@ -92,6 +102,20 @@ def add_guard(holds: Callable[[], bool], why: str) -> None:
     install_guard(GlobalStateSource().make_guard(evt_guard))
 
 
+def install_direct_calls() -> None:
+    """From now on, the Python that Inductor writes goes by `DIRECT_CALLS`."""
+    from torch._inductor.codegen import custom_extern_kernel_codegen as hooks
+    from torch._inductor.virtualized import V
+
+    def write(function: Callable[..., Any], node: Any, write_line: Callable[[str], None]) -> None:
+        module, name = function.__module__, function.__name__
+        V.graph.wrapper_code.add_import_once(f"from {module} import {name} as evt_{name}")
+        write_line(f"{node.get_name()} = evt_{name}({', '.join(node.codegen_args())})")
+
+    for op, function in DIRECT_CALLS.items():
+        hooks.CUSTOM_EXTERN_KERNEL_CODEGEN[op] = hooks.CustomCodegen(partial(write, function))
+
+
 # For the back end.
 
 
@@ -133,6 +157,7 @@ def compile_with_inductor(
     from torch._inductor import config
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
+    install_direct_calls()
     inductor = torch._TorchCompileInductorWrapper(mode, options, None)
     key = "post_grad_custom_post_pass"
     given = inductor.config.get(key, config.post_grad_custom_post_pass)

@@ -18,14 +18,13 @@ from evt.torch.internals import count_writes, current_stream
 TORCH_DTYPES = {dtype: getattr(torch, dtype.numpy.name) for dtype in DTYPES}
 
 
-def execute(
+def prepare(
     executable: Executable,
     values: Sequence[Any],
-    out: Sequence[Any] = (),
+    out: Sequence[Any],
     fresh: frozenset[int] = frozenset(),
-) -> list[Any]:
-    """As `Executable.prepare` and `run`, but with a key that needs no adapter."""
-    out = out or [None] * len(executable.results)
+) -> Launch:
+    """As `Executable.prepare`, but with a key that needs no adapter."""
     key = fresh, *map(_facts, values), *map(_facts, out)
     launch = executable.launches.get(key)
     if launch is None:
@@ -34,7 +33,7 @@ def execute(
         leaves = [None if value is None else adapt(value, name) for value, name in pairs]
         launch = executable.prepare(leaves[: len(values)], leaves[len(values) :], fresh)
         executable.launches.remember(key, launch)
-    return run(launch, values, out)
+    return launch
 
 
 def _facts(x: Any) -> object:

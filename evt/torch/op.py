@@ -18,7 +18,8 @@ from evt.ir.dims import Dim
 from evt.ir.errors import ArgumentError
 from evt.ir.spec import Spec
 from evt.torch import internals, modes
-from evt.torch.launch import TORCH_DTYPES, execute
+from evt.torch.fast_path import execute
+from evt.torch.launch import TORCH_DTYPES
 from evt.torch.no_gradient import refuse_gradient
 
 # `kinds` has a letter for each of the graph's inputs, which says where in the lists it is.
@@ -101,10 +102,14 @@ def sort(values: Sequence[Any]) -> tuple[str, list[Any], list[Any], list[float]]
 
 
 def unsort(kernel: str, kinds: str, *lists: Any, is_fake: bool = False) -> tuple[Executable, Any]:
-    executable, (tensors, integers, floats) = saved.load(kernel), map(iter, lists)
+    executable = saved.load(kernel)
+    count = len(executable.graph.inputs)
+    if kinds == "t" * count and len(lists[0]) == count and not (lists[1] or lists[2]):
+        return executable, lists[0]  # The usual call has nothing to merge.
+    tensors, integers, floats = map(iter, lists)
     sources = {"t": tensors, "h": tensors, "i": integers, "b": integers, "f": floats}
     counts = [sum(map(kinds.count, letters)) for letters in ("th", "ib", "f", "thibfn")]
-    if counts != [*map(len, lists), len(executable.graph.inputs)] or counts[-1] != len(kinds):
+    if counts != [*map(len, lists), count] or counts[-1] != len(kinds):
         raise ArgumentError(f"this call of `{executable.traced.name}` is damaged: it has {kinds!r}")
     values = []
     for kind in kinds:
@@ -115,6 +120,13 @@ def unsort(kernel: str, kinds: str, *lists: Any, is_fake: bool = False) -> tuple
 
 
 def _call(*inputs: Any) -> list[Any]:
+    return execute(*unsort(*inputs))
+
+
+def call_from_inductor(*inputs: Any) -> list[Any]:
+    """`evt::call` without the dispatcher. Code in Inductor's cache has this function's name."""
+    if torch.is_grad_enabled() or internals.is_observed():
+        return list(torch.ops.evt.call.default(*inputs))
     return execute(*unsort(*inputs))
 
 
@@ -151,5 +163,6 @@ def define(name: str, schema: str, real: Any, fake: Any) -> None:
 
 library = torch.library.Library("evt", "FRAGMENT")
 define("call", f"({INPUTS}) -> Tensor[]", _call, fake_call)
+internals.DIRECT_CALLS["torch.ops.evt.call.default"] = call_from_inductor
 # The results in `fresh` were allocated for this call, and get the zeros of such.
 define("call_out", f"({INPUTS}, int[] fresh, Tensor(a!)[] out) -> ()", _call_out, lambda *_: None)

@@ -35,7 +35,8 @@ class Like(NamedTuple):
 
 class Products:
     def __init__(self, product: Product) -> None:
-        self._product = product
+        self._product, self._is_grouped, self._gathers = product, product.grouped, product.gathers
+        self._names = [x.name for x in product.operands]
 
     @cached_property
     def _grouped_kernels(self) -> list[Executable]:
@@ -49,31 +50,40 @@ class Products:
         totals: Sequence[Any] | None,
     ) -> list[Any]:
         """For each of the product's operands that has a `Like`. b's are added to any `totals`."""
-        product = self._product
-        named = {x.name: value for x, value in zip(product.operands, operands, strict=True)}
-        a, *parts = (named[x.name] for x in product.matrices)
-        ends = groups.ends_of(named["offsets"], d_acc.shape[0]) if product.grouped else None
-        rows = _places_of_rows(named["a.rows"], a.shape[0]) if product.gathers else None
+        named = dict(zip(self._names, operands, strict=True))
+        a, *parts = operands[: len(self._product.matrices)]
+        ends = groups.ends_of(named["offsets"], d_acc.shape[0]) if self._is_grouped else None
+        rows = _places_of_rows(named["a.rows"], a.shape[0]) if self._gathers else None
         if rows is not None and any(likes[1:]):
             a = torch.nn.functional.pad(a, (0, 0, 0, 1)).index_select(0, rows)
-        by_part = d_acc.split([part.shape[-1] for part in parts], -1)
+        by_part = d_acc.split([x.shape[-1] for x in parts], -1) if len(parts) > 1 else [d_acc]
 
         def of_a(like: Like) -> Any:
             pairs = zip(by_part, parts, strict=True)
-            if product.grouped:
+            if self._is_grouped:
                 d_a = groups.input_gradient(self._grouped_kernels, pairs, ends)
             else:
                 own = like if rows is None else like._replace(shape=(rows.shape[0], like.shape[1]))
-                d_a = reduce(torch.add, (_product(x, part.mT, own) for x, part in pairs))
+                d_a = reduce(torch.add, [_product(x, part.mT, own) for x, part in pairs])
             return d_a if rows is None else _scattered(d_a, rows, like)
 
         def of_part(place: int, like: Like) -> Any:
-            if product.grouped:
+            if self._is_grouped:
                 return _grouped_product(a, by_part[place], like, ends)
             return _product(a.mT, by_part[place], like, totals and totals[1 + place])
 
         of_b = (like and of_part(place, like) for place, like in enumerate(likes[1:]))
         return [likes[0] and of_a(likes[0]), *of_b]
+
+
+def has_shape(tensor: Any, shape: Sequence[Any]) -> bool:
+    """Asking takes a fraction of the time of a view that changes nothing."""
+    # Tuples compare their items before their lengths, which would guard on unrelated symbols.
+    return bool(tensor.ndim == len(shape) and tensor.shape == shape)
+
+
+def shaped(tensor: Any, shape: Sequence[Any]) -> Any:
+    return tensor if has_shape(tensor, shape) else tensor.reshape(shape)
 
 
 def _places_of_rows(rows: Any, count: Any) -> Any:
@@ -101,9 +111,10 @@ def _product(left: Any, right: Any, like: Like, total: Any = None) -> Any:
     """
     if like.is_transposed:
         left, right = right.mT, left.mT
-    left, right = (x.flatten(0, -3) if x.ndim > 3 else x for x in (left, right))
+    left = left.flatten(0, -3) if left.ndim > 3 else left
+    right = right.flatten(0, -3) if right.ndim > 3 else right
     if left.ndim == right.ndim == 3 and math.prod(like.shape[:-2]) == 1:
         # The sum over the batch, as part of one deeper product.
         left, right = left.movedim(0, 1).flatten(1), right.flatten(0, 1)
     product = left @ right if total is None else like.turned(total).addmm_(left, right)
-    return like.turned(product).reshape(like.shape)
+    return shaped(like.turned(product), like.shape)

@@ -161,7 +161,7 @@ def _record(
             bool(-(2**31) <= value < 2**31)  # A guard, since a wider one traces otherwise.
     if autograd.is_recorded([*values, *owners_of(given)]):
         size = partial(op.evaluate, sizes=op.symbolic_sizes(trace.executable.graph, values))
-        return trace, autograd.record(trace, inputs, out, size)
+        return trace, autograd.record(trace, inputs, out, size)[0]
     results = op.add_call(trace.executable, values, owners_of(given))
     trace.write_back(owners_of(inputs.arguments), given, results)
     return trace, results
@@ -207,5 +207,6 @@ def _as_example(leaf: Leaf) -> Any:
 for _symbol in _SYMBOLS:
     claim_type(_symbol, lambda number: Tensor(f32, (), (), 0, None, "torch", number))
 claim_type(internals.FunctionalTensor, partial(from_torch, is_stand_in=True))
+internals.install_direct_calls()
 torch.compiler.assume_constant_result(_newest_site)
 torch.compiler.allow_in_graph([_find_captured, _call_site])

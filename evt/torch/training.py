@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,9 +16,9 @@ from evt.ir.dims import Dim
 from evt.ir.index import Index
 from evt.ir.spec import Parameter
 from evt.ir.views import View
-from evt.torch import op
+from evt.torch import internals, op
 from evt.torch.launch import TORCH_DTYPES
-from evt.torch.products import Like, Products
+from evt.torch.products import Like, Products, has_shape, shaped
 
 Size = Callable[[Dim], Any]  # Gives an integer, which under a tracer may be symbolic.
 
@@ -39,6 +39,7 @@ class Training:
         self.derivative, self.first_argument = derivative, len(derivative.graph.product.operands)
         self.matrices = len(derivative.graph.product.matrices)
         self._products = Products(derivative.graph.product)
+        self._product_shape = derivative.graph.product.full_shape
         self._executables: dict[Traced, Executable] = {}
 
     @cached_property
@@ -55,7 +56,7 @@ class Training:
         """The results, and what is saved."""
         graph, first = self.derivative.graph, self.first_argument
         pairs = zip(graph.arguments, operands[first:], strict=True)
-        full = (_in_full(*pair, operands[0], size) for pair in pairs)
+        full = [_in_full(parameter, x, operands[0], size) for parameter, x in pairs]
         results = self.launch(self.derivative.forward, (*operands[:first], *full))
         return results[: len(graph.results)], results[len(graph.results) :]
 
@@ -68,19 +69,21 @@ class Training:
         place. The kept product is then overwritten, too.
         """
         operands, likes, _, size = record
-        first, product = self.first_argument, self.derivative.graph.product
+        first = self.first_argument
         sums = self._sum_terms(record, cotangents, overwrites=totals is not None)
         if (d_acc := sums.get(None)) is None:
             of_product = [like and like.zeros() for like in likes[:first]]
         else:
-            d_acc = d_acc.to(operands[0].dtype).reshape([*map(size, product.full_shape)])
+            d_acc = shaped(_typed(d_acc, operands[0].dtype), (*map(size, self._product_shape),))
             of_product = self._products.gradients(operands[:first], d_acc, likes[:first], totals)
 
         def of_argument(position: int, like: Like) -> Any:
-            total = sums.get(position)
-            return like.zeros() if total is None else total.sum_to_size(like.shape).to(like.dtype)
+            if (total := sums.get(position)) is None:
+                return like.zeros()
+            total = total if has_shape(total, like.shape) else total.sum_to_size(like.shape)
+            return _typed(total, like.dtype)
 
-        return [*of_product, *(x and of_argument(j, x) for j, x in enumerate(likes[first:]))]
+        return of_product + [x and of_argument(j, x) for j, x in enumerate(likes[first:])]
 
     def _sum_terms(
         self, record: Record, cotangents: Mapping[int, Any], overwrites: bool
@@ -100,7 +103,7 @@ class Training:
             *(cotangents[j] for j in backward.cotangents),
             *(saved[j] for j in backward.saved),
         )
-        out = [None] * len(backward.graph.results)
+        out = [None] * len(backward.graph.results) if overwrites else []
         for result, argument in overwritable(backward).items() if overwrites else ():
             out[result] = read[argument]
         results = self._run(gradients, operands[:first], read, out, size)
@@ -155,11 +158,23 @@ def training_of(
     return known[key]
 
 
-def without_depth(matrices: Sequence[Any]) -> list[Any]:
+def without_depth(matrices: Sequence[Any]) -> Sequence[Any]:
     """Stand-ins for a and b, or for their `Like`, with k = 0."""
-    a, *parts = matrices
-    a = torch.empty((*a.shape[:-1], 0), dtype=a.dtype, device=a.device)
-    return [a, *(a.new_empty((*x.shape[:-2], x.shape[-1], 0), dtype=x.dtype).mT for x in parts)]
+    # Under a mode they may be fake, or of symbolic sizes.
+    is_real = internals.is_plain() and not internals.is_traced()
+    make = _stand_ins if is_real else _stand_ins.__wrapped__
+    return make(matrices[0].device, *[(x.shape, x.dtype) for x in matrices])
+
+
+@lru_cache(maxsize=256)  # They have no memory, so any stream or CUDA graph can share them.
+def _stand_ins(device: Any, *matrices: tuple[Sequence[Any], Any]) -> tuple[Any, ...]:
+    (shape, dtype), *parts = matrices
+    a = torch.empty((*shape[:-1], 0), dtype=dtype, device=device)
+    return a, *(a.new_empty((*shape[:-2], shape[-1], 0), dtype=dtype).mT for shape, dtype in parts)
+
+
+def _typed(tensor: Any, dtype: Any) -> Any:
+    return tensor if tensor.dtype is dtype else tensor.to(dtype=dtype)
 
 
 def _in_full(parameter: Parameter, argument: Any, a: Any, size: Size) -> Any:
@@ -170,7 +185,8 @@ def _in_full(parameter: Parameter, argument: Any, a: Any, size: Size) -> Any:
         argument = torch.full((), spec.default, dtype=TORCH_DTYPES[spec.dtype], device=a.device)
     elif not spec.flexible:
         return argument
-    return argument.expand([size(dim) for dim in spec.shape])
+    shape = (*map(size, spec.shape),)
+    return argument if has_shape(argument, shape) else argument.expand(shape)
 
 
 def _finished(derivative: Derivative, term: Term, value: Any, size: Size) -> Any:

@@ -127,7 +127,7 @@ def check(results, inputs, label, before=(0, 0, 0)):
 
 @on_targets(KERNELS)
 def test_any_offsets_give_the_right_rows_and_touch_no_others(case, target):
-    from evt.torch.launch import execute
+    from evt.torch.fast_path import execute
 
     executable, stored = case.kernel(target)._function.trace.executable, case.out[2].dtype.numpy
     for m, n, k in SIZES:
