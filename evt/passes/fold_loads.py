@@ -84,6 +84,11 @@ class Elements:
                 self._is_safe[each] = is_safe and all(map(self._is_safe.get, each.operands))
         return value if self._is_safe[value] else None
 
+    def repeated(self, node: Node, view: View) -> Node | None:
+        """As `anywhere`, if the bounds would cut it along a new axis, and make a vector a tile."""
+        is_widened = view.variables > View(view.axes, view.coordinates).variables
+        return self.anywhere(node, view) if is_widened else None
+
     def lookup(self, index: Node) -> Index:
         """A coordinate that is given by the value of an element."""
         return Index.of(self._lookups.setdefault(index, Var(f"@{len(self._lookups)}", None)))
@@ -148,7 +153,8 @@ class Elements:
             case nodes.Pointwise() | nodes.Cast():
                 operands = []
                 for operand in node.operands:
-                    operands.append((yield operand, view.broadcasting(operand.shape)))
+                    own = view.broadcasting(operand.shape)
+                    operands.append(self.repeated(operand, own) or (yield operand, own))
                 return element(node, action, *operands)
             case nodes.Iota(axis):
                 return cast(self.value(view.coordinates[axis]), node.dtype)

@@ -194,8 +194,8 @@ class _Folder:
 
     def _fetch(self, node: Node, piece: Piece, view: View) -> Node:
         # Pairing doubles the loads, so it is worth reading more to have fewer of them.
-        shared = self.elements.anywhere(node, view) if self.product.pairing else None
-        value = shared or self.elements.at(node, view)
+        loosely = self.elements.anywhere if self.product.pairing else self.elements.repeated
+        value = loosely(node, view) or self.elements.at(node, view)
         if self.product.lacks_group(piece.domain) and uses_l([value]):
             raise FusionError(
                 "a row's group is not known after a reduction: apply this before it", node.location

@@ -179,3 +179,12 @@ def test_a_transpose_is_refused_for_its_tiles_at_symbolic_sizes_too():
     assert caught.value.location.file == __file__
     with pytest.raises(evt.Error, match="do not broadcast"):
         evt.epilogue(lambda acc, x: acc + x.T).lower(a, b, evt.spec("f32[m,n]"))
+
+
+def test_a_vector_beside_a_slice_is_still_read_as_a_vector():
+    def chosen(acc, labels, scale):
+        part = acc[:, :100]
+        return (part * scale[:, None]).gather(1, labels[:, None])
+
+    loads, _ = accesses(chosen, "i64[m]", "f32[m]")
+    assert loads == {"labels": "column", "scale": "column"}
