@@ -6,13 +6,13 @@ from typing import Any
 from evt.frontend.ops.slicing import select, slice_axis
 from evt.frontend.ops.views import expand, movedim, shape_of, unify_shapes, unsqueeze
 from evt.frontend.trace.builder import current
-from evt.frontend.trace.integers import check_positions, stored_as_i32
+from evt.frontend.trace.integers import LARGEST_I32, check_positions, stored_as_i32
 from evt.frontend.trace.size import as_axis, as_dim, as_size, either
 from evt.frontend.trace.size_guards import assume_at_least, describe
 from evt.frontend.trace.value import Value, apply_op, as_value, cast, new_value, operation
 from evt.ir import OPS
 from evt.ir.dims import ONE, ZERO, volume
-from evt.ir.dtypes import Kind, boolean, i32
+from evt.ir.dtypes import Kind, boolean, i32, i64
 from evt.ir.errors import ShapeError, TraceError
 from evt.ir.graph import walk
 from evt.ir.nodes import Accumulator, Cast, Gather, GroupOf, Iota, Node, Pointwise, Reduce, Scatter
@@ -152,6 +152,8 @@ def _math_on_reductions(root: Node, from_end: int) -> list[Node]:
 
 
 def take_by_sum(x: Value, indices: Value, axis: int) -> Value:
+    if indices.dtype is i64:  # Narrowed once for each row, they are quicker to compare.
+        indices = cast(indices.clamp(-1, LARGEST_I32), i32)
     chosen = apply_op(OPS["where"], iota(x, axis) == indices, x, 0)
     # A sum of one integer needs no wider type.
     dtype = None if x.dtype.kind is Kind.FLOAT else chosen.dtype
