@@ -30,7 +30,7 @@ from evt.inductor.translate import Translation
 from evt.ir import nodes
 from evt.ir.dtypes import bf16, f32, i32, u8
 from evt.ir.errors import Error
-from evt.ir.spec import Spec
+from evt.ir.spec import VECTOR_BYTES, Spec
 from evt.torch import internals
 from evt.tuning.reuse import Equals
 
@@ -113,11 +113,11 @@ class Search:
         for reason in slow_main_loop(lowered.graph, lowered.target):
             raise _SetbackError(region.following[-1], reason)
         for move, reason in slow_moves(lowered.graph, lowered.target):
-            if isinstance(move, nodes.Store):
+            if isinstance(move, nodes.Load):
+                culprit = list(translation.tensors)[move.argument]
+                raise _SetbackError(culprit, f"it would be slow: {reason}")
+            if not _has_unaligned_rows(region):
                 raise _SetbackError(region.results[move.result], f"it would be slow: {reason}")
-            raise _SetbackError(
-                list(translation.tensors)[move.argument], f"it would be slow: {reason}"
-            )
         compiled = Equals(lowered, lowered.chooser.equals(sizes)).prefer_built(None)
         return Fusion(translation, traced, compiled)
 
@@ -175,7 +175,14 @@ def _gains(region: Region) -> bool:
         return smallest <= aten.example(aten.value_of(node).shape[-1])
 
     steps = (x for x in region.following if x not in region.products and not aten.is_free(x))
-    return len(region.products) > 1 or not all(map(is_bias, steps))
+    return len(region.products) > 1 or not all(map(is_bias, steps)) or _has_unaligned_rows(region)
+
+
+def _has_unaligned_rows(region: Region) -> bool:
+    """For those, as in GPT-2's head, cuBLAS falls back on a kernel that is several times slower."""
+    value = aten.value_of(region.products[0])
+    is_plain = aten.name_of(region.products[0]) in ("mm", "addmm") and value.itemsize == 2
+    return is_plain and aten.example(value.shape[-1]) * value.itemsize % VECTOR_BYTES != 0
 
 
 def _to_ban(region: Region, culprit: Any) -> set[Any]:

@@ -106,6 +106,12 @@ def test_explain_says_why_a_product_stays(function, reason):
     assert reason in sentence and reason in str(explanation) and not explanation.kernels
 
 
+def test_a_head_with_unaligned_rows_is_taken_though_nothing_follows(fused):
+    x, w = (torch.randint(-2, 3, shape).bfloat16() for shape in ((M, K), (61, K)))
+    assert torch.equal(fused(F.linear)(x, w), F.linear(x, w))
+    assert kernel_names(fused) == ["mm"]
+
+
 def test_float32_is_not_rounded_to_tf32_unasked():
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     (sentence,) = evt.torch.explain(lambda x: (x @ x).relu(), torch.randn(N, N)).skipped
