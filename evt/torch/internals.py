@@ -104,6 +104,8 @@ def add_guard(holds: Callable[[], bool], why: str) -> None:
 
 def install_direct_calls() -> None:
     """From now on, the Python that Inductor writes goes by `DIRECT_CALLS`."""
+    if torch.__version__ < "2.11":  # It has no such hook.
+        return
     from torch._inductor.codegen import custom_extern_kernel_codegen as hooks
     from torch._inductor.virtualized import V
 
