@@ -98,7 +98,7 @@ def _is_tile(node: Any, products: Sequence[Any]) -> bool:
 
 
 def _trimmed(members: list[Any], products: Sequence[Any]) -> list[Any]:
-    """Leaves to the next kernel, if Inductor writes that, the steps that widen what is stored."""
+    """Leaves to the next kernel, if Inductor writes that, the steps that are better there."""
 
     def stored(nodes: Sequence[Any]) -> int:
         return sum(map(aten.bytes_of, _results(nodes)))
@@ -115,10 +115,36 @@ def _trimmed(members: list[Any], products: Sequence[Any]) -> list[Any]:
         # A kernel that reads the rows in any case reduces them for nothing.
         is_reduction = aten.name_of(first) in aten.REDUCTIONS
         feeds_back = is_reduction and any(_is_tile(x, products) for x in users)
-        is_cheaper = feeds_back or stored(kept) < stored(members)
-        if all(map(aten.is_free, dropped)) or (is_cheaper and all(map(aten.inductor_fuses, users))):
+        is_better = feeds_back or _starts_sum(first, members) or stored(kept) < stored(members)
+        if all(map(aten.is_free, dropped)) or (is_better and all(map(aten.inductor_fuses, users))):
             members = kept
     return members
+
+
+def _starts_sum(node: Any, members: Sequence[Any]) -> bool:
+    """Whether a later add goes on from this one, as in a residual stream, and none led to it.
+
+    Inductor keeps such a sum in f32 over several adds, and rounding it at each would be less
+    accurate. So every other add is left to Inductor, and the next product's kernel repeats it.
+    """
+    goes_on = any(aten.name_of(x) == "add" and x not in members for x in node.users)
+    earlier = (x for x in node.all_input_nodes if x not in members)
+    return goes_on and _is_unstored_sum(node) and not any(map(_is_unstored_sum, earlier))
+
+
+def _is_unstored_sum(node: Any) -> bool:
+    """An add of a 16-bit product, which only kernels that Inductor writes have to see."""
+
+    def is_product(x: Any) -> bool:
+        is_passed_on = aten.is_free(x) and x.all_input_nodes
+        return is_product(x.args[0]) if is_passed_on else aten.name_of(x) in aten.PRODUCTS
+
+    return (
+        aten.name_of(node) == "add"
+        and any(map(is_product, node.all_input_nodes))
+        and aten.value_of(node).itemsize == 2
+        and all(map(aten.inductor_fuses, node.users))
+    )
 
 
 def _feeding(
@@ -134,7 +160,8 @@ def _feeding(
             return members.issuperset(node.users) and aten.name_of(node.args[0]) in aten.POINTWISE
         if name in aten.VIEWS - {"expand"}:
             return False
-        return aten.is_free(node) or (_is_tile(node, products) and members.issuperset(node.users))
+        is_spared = members.issuperset(node.users) or _is_unstored_sum(node)
+        return aten.is_free(node) or (_is_tile(node, products) and is_spared)
 
     pending = {x for node in following if node not in products for x in node.all_input_nodes}
     while pending:

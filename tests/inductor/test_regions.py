@@ -162,3 +162,15 @@ def test_all_sums_of_a_norms_gradient_stay_together(fused):
     )
     fused(lambda: norm(x) @ w)().sum().backward()
     assert fused.outcomes and not any("sum" in name for name in kernel_names(fused))
+
+
+def test_a_residual_stream_is_rounded_at_every_other_add(fused):
+    def stream(h, w):
+        for _ in range(4):
+            h = h + F.layer_norm(h, (N,)) @ w
+        return h
+
+    h, w = torch.randn(M, N).bfloat16() * 64, torch.randn(N, N).bfloat16() / 8
+    actual, exact = fused(stream)(h, w), stream(h.float(), w.float())
+    assert [isinstance(x.found, str) for x in fused.outcomes] == [True, False, True, False]
+    assert (actual - exact).norm() < 0.8 * (stream(h, w) - exact).norm()
