@@ -37,6 +37,7 @@ class Constants(NamedTuple):
     first_stage: float = 0.00955  # For each of its bytes, before any work can start.
     step: float = 0.647  # From one stage to the next.
     tile: float = 370  # From one tile to the next.
+    refill: float = 1200  # From a stage's release until it is full again. Set by hand.
     overlap: float = 9.99  # The power in the norm of times that run side by side.
 
     shared_rate: float = 118  # Bytes that the instructions read.
@@ -97,6 +98,7 @@ class Kernels(NamedTuple):
     rows: Any
     columns: Any
     depth: Any
+    stages: Any
     down: Any
     across: Any
     turns: Any  # As in sm90/tile_order.hpp.
@@ -134,6 +136,7 @@ class Kernels(NamedTuple):
             rows,
             columns,
             depth,
+            plan.stages,
             down,
             across,
             turns=plan.cluster == (2, 1) and not graph.product.grouped,
@@ -277,6 +280,7 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
         from_l2 * blocks / c.l2_rate,
         far / c.far_rate,
     )
+    longest = np.maximum(longest, (c.refill + longest) / (x.stages - 1))
     return c.step + longest * np.where(x.is_pingpong, c.pingpong, 1) * (1 + c.splitting * x.splits)
 
 
