@@ -114,7 +114,8 @@ struct MultiplyAndPromote {
       pipeline.release(at);
     };
     float scratch[kSums];
-    CUTLASS_PRAGMA_NO_UNROLL
+    // Whatever a warp group does between two batches delays the next, the loop's own work too.
+#pragma unroll 4
     for (int step = 0; step < steps; ++step, at.advance()) {
       pipeline.await(at);
       CUTLASS_PRAGMA_UNROLL

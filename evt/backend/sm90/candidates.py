@@ -56,7 +56,7 @@ _FOR_PROMOTION = (
 # Decoding takes both warp groups to keep up with memory, and a tall tile shares it among many rows.
 _FOR_DECODING = (
     _Row("cooperative", _ALONE, "8×128 8×128* 16×128 16×128* 32×128 32×128*", True, line=512),
-    _Row("cooperative", _ALONE, "64×128 64×128* 96×128 128×128 128×128*", True, line=256),
+    _Row("cooperative", _ALONE, "64×128 64×128* 96×128 128×128", True, line=256),
     _Row("cooperative", _PAIR, "128×256 192×128 256×128", True, line=256),
     _Row("pingpong", _ALONE, "64×64 16×64", True, line=256),
 )
@@ -73,7 +73,7 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
     block = math.gcd(*(rows for rows in blocks if rows % BAND == 0))
     table = _FOR_DECODING if product.decodes else _FOR_PROMOTION if is_promoted else _FOR_ALL
     extra = [_Row("pingpong", _TWO, f"64×{least} 64×{least}*")] if least > 64 else []
-    if is_promoted and (least == 256 or product.is_scaled):
+    if is_promoted and least == 256:
         extra.insert(0, _Row("cooperative", _TWO, "128×256"))
     if not is_promoted and why_not_swapped(graph):
         extra += _FOR_STRAIGHT
