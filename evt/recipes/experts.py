@@ -23,7 +23,10 @@ def router(
         raise evt.Error(f"`score` is 'softmax' or 'sigmoid', not {score!r}")
     logits = acc if bias is None else acc + bias
     scores = logits.softmax(-1) if score == "softmax" else evt.sigmoid(logits)
-    if selection_bias is None:
+    if selection_bias is None and score == "softmax" and renormalize:
+        chosen, experts = logits.topk(top)  # The softmax's own sum would cancel.
+        weights = evt.exp(chosen - logits.amax(-1, keepdim=True).detach())
+    elif selection_bias is None:
         weights, experts = scores.topk(top)
     else:
         experts = (scores + selection_bias).topk(top).indices
