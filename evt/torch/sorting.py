@@ -22,7 +22,7 @@ def sort_slots(ids: Any, experts: int) -> list[Any]:
     return list(torch.ops.evt.sort_slots(ids, experts))
 
 
-def _build_sorter(capability: int) -> Any:
+def build_sorter(capability: int) -> Any:
     files = headers("sort_slots.cu")
     arguments = ["-cudart=static", f"-arch=sm_{capability}", "evt/sort_slots.cu"]
     return Library("sort_slots", files, arguments, {}, "building the sort by expert").build()
@@ -52,7 +52,7 @@ def _launch(ids: Any, experts: int, results: list[Any]) -> None:
 
 @cache
 def _sorter(capability: int) -> Any:
-    sort = ctypes.CDLL(str(_build_sorter(capability))).sort_slots
+    sort = ctypes.CDLL(str(build_sorter(capability))).sort_slots
     sort.restype, sort.argtypes = c_char_p, (c_void_p, *[c_int64] * 4, *[c_void_p] * 4)
     return sort
 

@@ -71,3 +71,11 @@ def test_compiles_with_no_warning(builds, name):
     """To try another release of CUTLASS, set CUTLASS_PATH."""
     log = builds[name].result().with_name(LOG).read_text(encoding="utf-8")
     assert not re.findall(r"^.*\bwarning\b.*", log, re.MULTILINE)
+
+
+@pytest.mark.kernels
+def test_the_expert_layers_sort_compiles_with_no_warning():
+    pytest.importorskip("torch")
+    from evt.torch.sorting import build_sorter
+
+    assert "warning" not in build_sorter(90).with_name(LOG).read_text(encoding="utf-8")
