@@ -123,8 +123,9 @@ def _epilogue(recipe: Recipe, classes: int) -> Epilogue:
 
     @epilogue
     def mm_cross_entropy(acc: Any, labels: Any, weight: Any, *operands: Any) -> Any:
-        # As the model has them. The loss and its gradient then share one log-sum-exp.
-        acc = acc.bfloat16().float()
+        # Rounded as in the model, the loss shares its gradient's log-sum-exp. A bias comes first.
+        if "add" not in steps:
+            acc = acc.bfloat16().float()
         for function, operand in zip(functions, operands, strict=True):
             acc = function(acc, operand)
         if classes % _ALIGNED_COLUMNS:

@@ -136,7 +136,7 @@ def _is_unstored_sum(node: Any) -> bool:
     """An add of a 16-bit product, which only kernels that Inductor writes have to see."""
 
     def is_product(x: Any) -> bool:
-        is_passed_on = aten.is_free(x) and x.all_input_nodes
+        is_passed_on = aten.is_free(x) and aten.name_of(x) not in aten.CONSTANTS
         return is_product(x.args[0]) if is_passed_on else aten.name_of(x) in aten.PRODUCTS
 
     return (
@@ -151,16 +151,18 @@ def _feeding(
     following: Sequence[Any], products: Sequence[Any], banned: Collection[Any]
 ) -> list[Any]:
     members, found = set(following), []
+    erased = set(following)  # A sum that is repeated here stays outside too.
 
     def is_worth_taking(node: Any) -> bool:
         name = aten.name_of(node)
         if node in banned or not aten.is_fusable(node) or name in aten.REDUCTIONS:
             return False
         if name in aten.RESHAPES:
-            return members.issuperset(node.users) and aten.name_of(node.args[0]) in aten.POINTWISE
+            return erased.issuperset(node.users) and aten.name_of(node.args[0]) in aten.POINTWISE
         if name in aten.VIEWS - {"expand"}:
             return False
-        is_spared = members.issuperset(node.users) or _is_unstored_sum(node)
+        is_repeated = _is_unstored_sum(node) and any(x in following for x in node.users)
+        is_spared = is_repeated or erased.issuperset(node.users)
         return aten.is_free(node) or (_is_tile(node, products) and is_spared)
 
     pending = {x for node in following if node not in products for x in node.all_input_nodes}
@@ -168,6 +170,8 @@ def _feeding(
         pending.remove(node := max(pending))  # The latest first, so that its users are known.
         if node not in members and is_worth_taking(node):
             members.add(node)
+            if aten.is_free(node) or erased.issuperset(node.users):
+                erased.add(node)
             found.append(node)
             pending.update(node.all_input_nodes)
     return found[::-1]

@@ -34,6 +34,8 @@ from evt.ir.spec import VECTOR_BYTES, Spec
 from evt.torch import internals
 from evt.tuning.reuse import Equals
 
+_LEAST_UNALIGNED_COLUMNS = 1024  # A narrower product is over too soon to repay a build.
+
 
 class TracedProgram(NamedTuple):
     function: Function
@@ -85,7 +87,7 @@ class Search:
 
     def _largest(self, products: Sequence[Any]) -> Fusion | str:
         banned: set[Any] = set()
-        reason = "nothing that evt would gain on follows it"
+        reason = "nothing that evt would gain on follows it, or only an add that is left unrounded"
         while _gains(region := find_region(products, banned)):
             try:
                 return self._fuse(region)
@@ -116,7 +118,7 @@ class Search:
             if isinstance(move, nodes.Load):
                 culprit = list(translation.tensors)[move.argument]
                 raise _SetbackError(culprit, f"it would be slow: {reason}")
-            if not _has_unaligned_rows(region):
+            if not _has_unaligned_rows(region):  # Else it is still the faster way.
                 raise _SetbackError(region.results[move.result], f"it would be slow: {reason}")
         compiled = Equals(lowered, lowered.chooser.equals(sizes)).prefer_built(None)
         return Fusion(translation, traced, compiled)
@@ -182,7 +184,8 @@ def _has_unaligned_rows(region: Region) -> bool:
     """For those, as in GPT-2's head, cuBLAS falls back on a kernel that is several times slower."""
     value = aten.value_of(region.products[0])
     is_plain = aten.name_of(region.products[0]) in ("mm", "addmm") and value.itemsize == 2
-    return is_plain and aten.example(value.shape[-1]) * value.itemsize % VECTOR_BYTES != 0
+    n = aten.example(value.shape[-1])
+    return is_plain and n >= _LEAST_UNALIGNED_COLUMNS and n * value.itemsize % VECTOR_BYTES != 0
 
 
 def _to_ban(region: Region, culprit: Any) -> set[Any]:

@@ -158,7 +158,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        executable, training, size, is_chunked, loss, _, likes, _ = ctx.plan
+        executable, training, size, is_chunked, loss, _, wanted, _ = ctx.plan
         if torch.is_grad_enabled():
             raise ArgumentError(
                 f"`{executable.traced.name}` has no second derivative, so its backward pass "
@@ -167,7 +167,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         given = {j: cotangents[j] for j in training.derivative.results if cotangents[j] is not None}
 
         def restored(gradients: Iterator[Any]) -> tuple[Any, ...]:
-            return None, *(like and like.turned(next(gradients)) for like in likes)
+            return None, *(like and like.turned(next(gradients)) for like in wanted)
 
         ahead, ctx.ahead = ctx.ahead, None  # They are scaled in place, and so serve once.
         if ahead and given.keys() == {loss}:
@@ -179,7 +179,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         if is_chunked:
             needs = ctx.needs_input_grad[1:]
             return restored(iter(chunks.call_with_gradients(executable, operands, needs, given)[1]))
-        record = Record(operands, likes, tensors[len(operands) :], size)
+        record = Record(operands, wanted, tensors[len(operands) :], size)
         return None, *training.backward(record, given)
 
 

@@ -157,3 +157,14 @@ def test_explain_shows_it(where):
     explanation = evt.torch.explain(shifted, *(x.to(where) for x in inputs()))
     assert [kernel.name for kernel in explanation.kernels] == ["mm_cross_entropy"]
     assert "22×1024×16" in str(explanation) and not explanation.skipped
+
+
+def test_a_bias_is_added_before_any_rounding(with_heads):
+    def losses(h, w, bias, labels):
+        return F.cross_entropy(F.linear(h, w, bias).float(), labels, reduction="none")
+
+    h, w, _, labels = (x.detach() for x in inputs())
+    h[..., 0], w[:, 0] = 1, w[:, 0] * 128  # An offset for each class, which the bias takes off.
+    values = h[1], w, -w[:, 0].contiguous(), labels[1]
+    exact = losses(*(x.float() for x in values[:3]), labels[1])
+    torch.testing.assert_close(with_heads(losses)(*values), exact, atol=1e-4, rtol=0)

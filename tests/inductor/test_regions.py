@@ -107,7 +107,7 @@ def test_explain_says_why_a_product_stays(function, reason):
 
 
 def test_a_head_with_unaligned_rows_is_taken_though_nothing_follows(fused):
-    x, w = (torch.randint(-2, 3, shape).bfloat16() for shape in ((M, K), (61, K)))
+    x, w = (torch.randint(-2, 3, shape).bfloat16() for shape in ((M, K), (1027, K)))
     assert torch.equal(fused(F.linear)(x, w), F.linear(x, w))
     assert kernel_names(fused) == ["mm"]
 
@@ -174,3 +174,16 @@ def test_a_residual_stream_is_rounded_at_every_other_add(fused):
     actual, exact = fused(stream)(h, w), stream(h.float(), w.float())
     assert [isinstance(x.found, str) for x in fused.outcomes] == [True, False, True, False]
     assert (actual - exact).norm() < 0.8 * (stream(h, w) - exact).norm()
+
+
+def test_a_kernel_repeats_only_the_last_add_of_a_stream(fused):
+    def stream(h, w):
+        h = h.new_full(h.shape, 0.5) + h @ w
+        for _ in range(3):  # With this k, they stay with Inductor.
+            h = h + F.layer_norm(h, (N,))[:, 1:].contiguous() @ w[1:]
+        return h + F.layer_norm(h, (N,)) @ w
+
+    h, w = torch.randn(M, N).bfloat16(), torch.randn(N, N).bfloat16() / 8
+    torch._dynamo.mark_dynamic(h, 0)
+    torch.testing.assert_close(fused(stream)(h, w), stream(h, w), atol=0.1, rtol=0.02)
+    assert len(fused.outcomes[-1].found.translation.tensors) == 2
