@@ -41,7 +41,9 @@ struct MaskedAndOthers {
 
   EVT_FUNCTION Outputs operator()(int32_t n, float acc, int64_t labels) const {
     float const masked = evt::mod(n, 3) == 1 ? -evt::kInf : acc;
-    return {masked, evt::to_i64(n) == labels ? acc : 0.0f, acc * acc};
+    int64_t const minimum_of_maximum_of_labels = evt::minimum(evt::maximum(labels, int64_t(-1)), int64_t(2147483647));
+    float const chosen_acc = n == evt::to_i32(minimum_of_maximum_of_labels) ? acc : 0.0f;
+    return {masked, chosen_acc, acc * acc};
   }
 };
 

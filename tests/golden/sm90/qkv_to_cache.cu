@@ -16,6 +16,7 @@
 #include "evt/sm90/box.hpp"
 #include "evt/sm90/gemm.hpp"
 #include "evt/sm90/rows.hpp"
+#include "evt/sm90/vector.hpp"
 
 namespace qkv_to_cache_kernel {
 
@@ -56,7 +57,6 @@ struct Q {
 };
 
 // positions[m] if 0 <= n - 256 < 128
-// slots[m] if 0 <= n - 256 < 128
 struct Positions {
   using Sizes = qkv_to_cache_kernel::Sizes;
   static constexpr int kRank = 1, kUnitAxis = 0;
@@ -77,6 +77,17 @@ struct Cos {
   EVT_FUNCTION static evt::Place<kRank> at(Sizes const& size, int /*l*/, int /*m*/, int n,
       int64_t i0) {
     return {{i0, n / 2 % 32}, 0 <= i0 && i0 < size.p_size && 0 <= n - 256 && n - 256 < 128};
+  }
+};
+
+// slots[m]
+struct AlongM {
+  using Sizes = qkv_to_cache_kernel::Sizes;
+  static constexpr int kRank = 1, kUnitAxis = 0;
+  static constexpr bool kIsOptional = false;
+
+  EVT_FUNCTION static evt::Place<kRank> at(Sizes const&, int /*l*/, int m, int /*n*/) {
+    return {{m}, true};
   }
 };
 
@@ -125,7 +136,7 @@ struct Epilogue {
       /*kStep=*/1>>;
   using ComputeDifferenceAndSum = Node<evt::Compute<math::DifferenceAndSum>>;
   using InterleaveDifferenceAndSum = Node<evt::Interleave>;
-  using LoadSlots = Node<evt::Load<int32_t, view::Positions, /*kVector=*/1, /*kWidth=*/2>>;
+  using LoadSlots = evt::sm90::Vector<Tiling, int32_t, view::AlongM, /*kAxis=*/'m'>;
   using StoreOut1 = evt::sm90::RowStore<Tiling, cutlass::bfloat16_t, view::Out1, /*kVector=*/8,
       /*kWidth=*/1, /*kStep=*/1>;
   using StoreV = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, view::V, /*kRowAxis=*/0,
@@ -179,7 +190,7 @@ struct Epilogue {
 
 // The kernel: warp-specialised, with TMA.
 using Tile = sm90::Tile<128, 128, 64, sm90::Schedule::kPingpong, sm90::Order::kStraight>;
-using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/64, /*kLoadStages=*/0,
+using Tiling = sm90::WarpGroupTiling<Tile, /*kSubtileWidth=*/64, /*kLoadStages=*/4,
                                      /*kStoreStages=*/2>;
 using Fused = Epilogue<Tiling>;
 EVT_WGMMA(Instruction, float, 128, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");
