@@ -87,7 +87,7 @@ class Search:
 
     def _largest(self, products: Sequence[Any]) -> Fusion | str:
         banned: set[Any] = set()
-        reason = "nothing that evt would gain on follows it, or only an add that is left unrounded"
+        reason = "nothing that evt would gain on, without losing accuracy, follows it"
         while _gains(region := find_region(products, banned)):
             try:
                 return self._fuse(region)
