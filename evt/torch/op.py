@@ -127,7 +127,7 @@ def call_from_inductor(*inputs: Any) -> list[Any]:
     """`evt::call` without the dispatcher. Code in Inductor's cache has this function's name."""
     if torch.is_grad_enabled() or internals.is_observed():
         return list(torch.ops.evt.call.default(*inputs))
-    return execute(*unsort(*inputs))
+    return _call(*inputs)
 
 
 def _call_out(*arguments: Any) -> None:
