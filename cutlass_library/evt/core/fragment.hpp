@@ -18,6 +18,12 @@
 
 namespace evt {
 
+// The rows of one group of a grouped product.
+struct GroupSpan {
+  bool is_known;
+  int start, end;
+};
+
 // Where a visit takes place.
 struct Site {
   int l, row, column;  // Of the fragment's first element.
@@ -26,6 +32,7 @@ struct Site {
   bool ends_columns;  // or of these columns.
   // These number the sets of rows, and of columns, that one warp reduces together.
   int row_band, column_band;
+  GroupSpan group{};  // Of the tile, in a grouped product's own kernel.
 };
 
 template <class T, int kSize>

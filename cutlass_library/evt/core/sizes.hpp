@@ -1,9 +1,9 @@
 // Which points a launch works on. Generated code derives its `Sizes` from one of these.
 #pragma once
 
-#include <cutlass/cutlass.h>
-
 #include <cstdint>
+
+#include "fragment.hpp"
 
 namespace evt {
 
@@ -11,11 +11,11 @@ struct Extent {
   int rows, columns;
 
   CUTLASS_DEVICE bool has(int row, int column) const { return row < rows && column < columns; }
-  // Whether a tile of batch entry or group `l` is the one that writes a point.
-  CUTLASS_DEVICE bool owns(int, int row, int column) const { return has(row, column); }
-  // Where the rows of batch entry or group `l` end, and whether a row is above them.
-  CUTLASS_DEVICE int end_of(int) const { return rows; }
-  CUTLASS_DEVICE bool is_above(int, int) const { return false; }
+  // Whether a site's tile is the one that writes a point.
+  CUTLASS_DEVICE bool owns(Site const&, int row, int column) const { return has(row, column); }
+  // Where the rows of its batch entry or group end, and whether a row is above them.
+  CUTLASS_DEVICE int end_row(Site const&) const { return rows; }
+  CUTLASS_DEVICE bool is_above(Site const&, int) const { return false; }
 };
 
 // The rows of a grouped product. Whatever the offsets hold, no group reaches outside the rows.
@@ -26,10 +26,18 @@ struct GroupedExtent : Extent {
   CUTLASS_DEVICE int end_of(int group) const {
     return group < 0 ? 0 : int(min(max(offsets[group], Offset{0}), Offset{rows}));
   }
-  CUTLASS_DEVICE bool is_above(int group, int row) const { return row < end_of(group - 1); }
-  CUTLASS_DEVICE bool owns(int group, int row, int column) const {
-    return (offsets ? end_of(group - 1) <= row && row < end_of(group) : row < rows) &&
-           column < columns;
+
+  // A tile knows its group. Loads of the offsets would each wait behind the tile's stores.
+  CUTLASS_DEVICE GroupSpan group_of(Site const& site) const {
+    if (site.group.is_known) return site.group;
+    return {true, offsets ? end_of(site.l - 1) : 0, offsets ? end_of(site.l) : rows};
+  }
+  CUTLASS_DEVICE bool owns(Site const& site, int row, int column) const {
+    return !is_above(site, row) && row < end_row(site) && column < columns;
+  }
+  CUTLASS_DEVICE int end_row(Site const& site) const { return group_of(site).end; }
+  CUTLASS_DEVICE bool is_above(Site const& site, int row) const {
+    return row < group_of(site).start;
   }
 };
 

@@ -173,12 +173,12 @@ struct Partial : Op {
           [&](int c) { return Tiling::index(r, c); },
           [&](int c) { return Tiling::column_offset(c) < columns_left; }, inputs...);
       auto& running = state.running[kOverRows ? 0 : site.row_slot * Tiling::kRows + r];
-      if (!kOverRows || (row < args.sizes.end_of(site.l) && !args.sizes.is_above(site.l, row))) {
+      if (!kOverRows || (row < args.sizes.end_row(site) && !args.sizes.is_above(site, row))) {
         running = Reducer::combine(running, own);
       }
       if (!kOverRows && site.ends_rows) {
         auto const total = flush(running, Tiling::kRowLanes);
-        if (!(lane & Tiling::kRowLanes) && has_band && args.sizes.owns(site.l, row, 0)) {
+        if (!(lane & Tiling::kRowLanes) && has_band && args.sizes.owns(site, row, 0)) {
           args.partials.at(site.l, row, site.column_band) = total;
         }
       }
@@ -194,10 +194,10 @@ struct Partial : Op {
   template <class Tiling, class... Inputs>
   CUTLASS_DEVICE static void along_columns(Arguments const& args, State<Tiling>& state,
                                            Site const& site, Inputs const&... inputs) {
-    int const lane = threadIdx.x % 32, rows_left = args.sizes.end_of(site.l) - site.row;
+    int const lane = threadIdx.x % 32, rows_left = args.sizes.end_row(site) - site.row;
     auto const counts = [&](int r) {
       int const offset = Tiling::row_offset(r);
-      return offset < rows_left && !args.sizes.is_above(site.l, site.row + offset);
+      return offset < rows_left && !args.sizes.is_above(site, site.row + offset);
     };
     auto* const running = state.running + site.column_slot * Tiling::kColumns;
     CUTLASS_PRAGMA_UNROLL
@@ -226,7 +226,7 @@ struct Partial : Op {
       int const r = i / Tiling::kColumns, c = i % Tiling::kColumns;
       int const row = site.row + Tiling::row_offset(r),
                 column = site.column + Tiling::column_offset(c);
-      if (!args.sizes.owns(site.l, row, column)) continue;
+      if (!args.sizes.owns(site, row, column)) continue;
       args.partials.at(site.l, row, column) = detail::in_thread<Reducer, 1>(
           [&](int) { return Tiling::index(r, c); }, [](int) { return true; }, inputs...);
     }

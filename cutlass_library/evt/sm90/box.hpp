@@ -159,7 +159,6 @@ struct BoxStore : Box<Tiling, Element, View, kRowAxis, kColumnAxis,
     Base node;
     Site tile;
     int thread;
-    int first_owned, end_owned;  // Which of the tile's rows belong to its group.
     typename Layout::Values values;
 
     template <class Accumulators, class Input>
@@ -178,7 +177,8 @@ struct BoxStore : Box<Tiling, Element, View, kRowAxis, kColumnAxis,
     CUTLASS_DEVICE void tma_store(int epi_m, int epi_n, unsigned iteration, bool issue) {
       if constexpr (Tiling::kIsGrouped) {
         // A box that reaches outside its group's rows would overwrite another group's.
-        int const row = epi_m * Tiling::kSubtileRows, first = first_owned - row, end = end_owned - row;
+        int const row = tile.row + epi_m * Tiling::kSubtileRows;
+        int const first = tile.group.start - row, end = tile.group.end - row;
         if (first > 0 || end < Tiling::kSubtileRows) {
           return store_rows(Tiling::subtile_site(tile, epi_m, epi_n),
                             node.buffers->stages[iteration % Tiling::kStoreStages], max(first, 0),
@@ -216,13 +216,7 @@ struct BoxStore : Box<Tiling, Element, View, kRowAxis, kColumnAxis,
 
   template <bool kReferenceSrc, class Args>
   CUTLASS_DEVICE auto get_consumer_store_callbacks(Args const& args) {
-    Site const tile = Tiling::tile_site(args);
-    Consumer consumer{{}, *this, tile, args.thread_idx, 0, 0, {}};
-    if constexpr (Tiling::kIsGrouped) {
-      consumer.first_owned = this->params->tensor.sizes.end_of(tile.l - 1) - tile.row;
-      consumer.end_owned = this->params->tensor.sizes.end_of(tile.l) - tile.row;
-    }
-    return consumer;
+    return Consumer{{}, *this, Tiling::tile_site(args), args.thread_idx, {}};
   }
 };
 

@@ -15,7 +15,7 @@ namespace evt::sm90 {
 // A warp group's part of a tile.
 struct Part {
   int l, row, column;
-  int end_row;  // That of the product, or of the tile's group.
+  int first_row, end_row;  // Those of the product, or of the tile's group.
 };
 
 // C or D: a plain matrix that is contiguous along `kAxis`, 'm' or 'n'. The element may be void.
@@ -199,7 +199,7 @@ class Epilogue {
   }
 
   CUTLASS_DEVICE static typename Tiling::Args args_of(Part const& part, int thread) {
-    return {part.l, part.row, part.column, thread};
+    return {part.l, part.row, part.column, thread, part.first_row, part.end_row};
   }
 
   CUTLASS_DEVICE bool is_padding(Part const& part) const {

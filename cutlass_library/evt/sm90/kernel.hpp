@@ -146,7 +146,7 @@ struct Kernel {
   CUTLASS_DEVICE static void pass_stages(Shared& shared, Scheduler& scheduler, Job job) {
     Position at;
     for (; job.steps > 0; job = scheduler.next(), at.advance()) {
-      if (is_elected()) shared.operands.acquire(at).arrive(kProducers);
+      if (is_elected()) shared.operands.acquire(at).template arrive<kProducers>();
     }
     if (is_elected()) shared.operands.drain(at);
   }
@@ -224,7 +224,7 @@ struct Kernel {
   CUTLASS_DEVICE static Part part_of(Job const& job, int group) {
     int const offset = Tile::kIsPingpong ? 0 : group * Tile::kBands * 64;
     return {job.l, job.row + (Tile::kIsSwapped ? 0 : offset),
-            job.column + (Tile::kIsSwapped ? offset : 0), job.end_row};
+            job.column + (Tile::kIsSwapped ? offset : 0), job.first_row, job.end_row};
   }
 };
 

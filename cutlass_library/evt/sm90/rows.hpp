@@ -75,7 +75,7 @@ struct TradingStore : Op {
     for (int r = 0; r < Tiling::kRows; ++r) {
       int const m = site.row + Tiling::row_offset(r);
       auto [start, count] = rows.from(site.l, m, n, widen(lookups, Tiling::index(r, 0))...);
-      if (!rows.tensor.sizes.owns(site.l, m, n)) count = 0;
+      if (!rows.tensor.sizes.owns(site, m, n)) count = 0;
       if (!__any_sync(0xffffffff, count > 0)) continue;
       CUTLASS_PRAGMA_UNROLL
       for (int first = 0; first < Tiling::kColumns / Tiling::kRun; first += kWords) {
@@ -172,7 +172,7 @@ struct BufferedStore : NodeBase<ByRows<Element, View, kWidth, kStep>> {
       for (int r = 0; r < Tiling::kRows; ++r) {
         int const m = site.row + Tiling::first_row(thread) + Tiling::row_offset(r);
         own[r] = params->from(site.l, m, site.column, widen(lookups, Tiling::index(r, 0))...);
-        if (!params->tensor.sizes.owns(site.l, m, site.column)) own[r].count = 0;
+        if (!params->tensor.sizes.owns(site, m, site.column)) own[r].count = 0;
       }
       return input;
     }

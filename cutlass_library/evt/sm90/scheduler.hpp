@@ -36,9 +36,9 @@ struct Cluster {
 // Some steps along k of one tile. A block at a cluster's edge may get a tile that is all padding.
 struct Job {
   int l, row, column;
-  int first_step, steps;  // There is no more work once `steps` is not positive.
-  int end_row;            // That of the product, or of the tile's group.
-  bool is_turned;         // Its cluster is, as tile_order.hpp describes.
+  int first_step, steps;   // There is no more work once `steps` is not positive.
+  int first_row, end_row;  // Those of the product, or of the tile's group.
+  bool is_turned;          // Its cluster is, as tile_order.hpp describes.
 };
 
 // Panels are `kWidth` clusters wide and run along the axis `kAxis`, 'm' or 'n'. What is 0 is chosen
@@ -109,6 +109,7 @@ class DenseScheduler {
             n * Tile::kColumns,
             piece.start,
             piece.count,
+            0,
             params_.rows,
             Clusters::is_turned(m, tile_rows)};
   }
@@ -158,8 +159,7 @@ class GroupedScheduler {
       int const group = first_group_ + lane, last = params_.groups - 1;
       int const start = params_.extent.end_of(min(group - 1, last));
       int const end = params_.extent.end_of(min(group, last));
-      int const first_row = start & -params_.row_alignment;
-      int const rows = end > start ? end - first_row : 0;
+      int const rows = end > start ? end - (start & -params_.row_alignment) : 0;
       unsigned const own = unsigned(clusters_of(rows).size());
       unsigned through = own;  // With those of the lanes before.
       CUTLASS_PRAGMA_UNROLL
@@ -169,13 +169,14 @@ class GroupedScheduler {
       }
       if (unsigned const beyond = __ballot_sync(kAll, position_ < through)) {
         int const finder = __ffs(beyond) - 1;
-        int const row = __shfl_sync(kAll, first_row, finder), end_row = __shfl_sync(kAll, end, finder);
+        int const first_row = __shfl_sync(kAll, start, finder), end_row = __shfl_sync(kAll, end, finder);
+        int const row = first_row & -params_.row_alignment;
         TileOrder<Clusters, PlainDivisor> const order(clusters_of(end_row - row), params_.panels);
         auto const [m, n] =
             order.at(position_ - __shfl_sync(kAll, through - own, finder), Cluster::block());
         position_ += gridDim.x / Cluster::kBlocks;
         return {first_group_ + finder, row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth,
-                end_row, false};
+                first_row, end_row, false};
       }
       position_ -= __shfl_sync(kAll, through, 31);
     }

@@ -83,6 +83,7 @@ struct WarpGroupTiling
   struct Args {
     int l, row, column;
     int thread_idx;
+    int first_row, end_row;  // Of the tile's group.
   };
 
   CUTLASS_DEVICE static Site tile_site(Args const& args) {
@@ -98,7 +99,8 @@ struct WarpGroupTiling
             false,
             false,
             (args.row / Tile::kPartRows + (kGrouped ? args.l : 0)) * kRowBands + warp % kRowBands,
-            column / Tile::kPartColumns * kColumnBands + warp % kColumnBands};
+            column / Tile::kPartColumns * kColumnBands + warp % kColumnBands,
+            {kGrouped, args.first_row, args.end_row}};
   }
 
   // The host's own store rounds it.
