@@ -63,7 +63,8 @@ struct Load : Op {
   CUTLASS_DEVICE static auto visit(Arguments const& args, State<Tiling>&, Site const& site,
                                    Lookups const&... lookups) {
     constexpr int kLength = least(kVector, Tiling::kRun);
-    constexpr int kCopies = least(kWidth, Tiling::kRun);
+    constexpr bool kIsOneForRow = kWidth > Tiling::column_offset(Tiling::kColumns - 1);
+    constexpr int kCopies = kIsOneForRow ? Tiling::kColumns : least(kWidth, Tiling::kRun);
     auto const& tensor = args.tensor;
     Fragment<Wide<Element>, Tiling> output;
     CUTLASS_PRAGMA_UNROLL
@@ -104,7 +105,7 @@ struct Store : Op {
         int const m = site.row + Tiling::row_offset(r), n = site.column + Tiling::column_offset(c);
         auto const place =
             View::at(tensor.sizes, site.l, m, n, widen(lookups, Tiling::index(r, c))...);
-        if (place.is_inside && tensor.sizes.owns(site.l, m, n) && n % kWidth == 0) {
+        if (place.is_inside && tensor.sizes.owns(site, m, n) && n % kWidth == 0) {
           tensor.template run_at<kLength>(place) = take_run<Element, kLength, Tiling>(input, r, c);
         }
       }

@@ -128,7 +128,7 @@ struct Epilogue {
   using StoreQ = evt::sm90::BoxStore<Tiling, cutlass::bfloat16_t, view::Q, /*kRowAxis=*/0,
       /*kColumnAxis=*/1, /*kWidth=*/1>;
   using PickAccEven = Node<evt::Pick<0>>;
-  using LoadPositions = Node<evt::Load<int64_t, view::Positions, /*kVector=*/1, /*kWidth=*/2>>;
+  using LoadPositions = Node<evt::Load<int64_t, view::Positions, /*kVector=*/1, /*kWidth=*/128>>;
   using LoadCos = Node<evt::sm90::RowLoad<float, view::Cos, /*kVector=*/4, /*kWidth=*/2,
       /*kStep=*/1>>;
   using PickAccOdd = Node<evt::Pick<1>>;
