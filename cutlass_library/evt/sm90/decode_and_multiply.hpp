@@ -50,13 +50,13 @@ struct DecodeAndMultiply {
         commit_batch();
         // The chunk before is then done with its registers, and the last of a stage with that.
         await_batches<1>();
-        if (chunk == 0 && step > 0) pipeline.release(previous);
+        if (chunk == 0 && step > 0) pipeline.release_after_reads(previous);
       }
     }
     issued();
     await_batches<0>();
     pin(sums);
-    pipeline.release(previous);
+    pipeline.release_after_reads(previous);
   }
 };
 

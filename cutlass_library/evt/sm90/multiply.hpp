@@ -56,9 +56,9 @@ struct Multiply {
 // is read ahead, while the instructions run.
 template <int kWidth, class Left, class Right>
 class Factors {
- public:
   static constexpr int kAhead = Right::kUnit < 32 ? 0 : (kWidth - 1) / Right::kUnit + 1;
 
+ public:
   CUTLASS_DEVICE Factors(Left const& left, Right const& right, int block, unsigned first)
       : right_(right), block_(block) {
     unsigned const eights = first + threadIdx.x % 128 / 32 * 16;
@@ -109,10 +109,6 @@ struct MultiplyAndPromote {
     constexpr int kBatches = Operands::kInstructions / kEach * kBands * kSlices;
     using Scaling =
         Factors<2 * kCount, typename Operands::Left::Scales, typename Operands::Right::Scales>;
-    auto const release = [&] {
-      if (Operands::kHasScales) __syncwarp();  // One lane speaks for the reads of all.
-      pipeline.release(at);
-    };
     float scratch[kSums];
     // Whatever a warp group does between two batches delays the next, the loop's own work too.
 #pragma unroll 4
@@ -135,13 +131,12 @@ struct MultiplyAndPromote {
         // The tensor cores work for the other warp group while this one waits and adds.
         await_batches<0>();
         pin(scratch);
-        if (Scaling::kAhead > 0 && batch == kBatches - 1) release();
         CUTLASS_PRAGMA_UNROLL
         for (int i = first; i < first + kSums; ++i) {
           sums[band][i] = fmaf(factors[i], scratch[i - first], sums[band][i]);
         }
       }
-      if (Scaling::kAhead == 0) release();
+      pipeline.release_after_reads(at);
     }
     issued();
   }

@@ -65,6 +65,12 @@ struct Pipeline {
     }
   }
 
+  // The same, if they have also read it themselves. One lane then speaks for the reads of all.
+  CUTLASS_DEVICE void release_after_reads(Position at) {
+    __syncwarp();
+    release(at);
+  }
+
   // A block must not end while another may still arrive at its barriers.
   CUTLASS_DEVICE void drain(Position at) {
     if constexpr (kClusterBlocks > 1) {
