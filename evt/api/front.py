@@ -38,8 +38,13 @@ class Front:
                 # The sizes tell most calls apart, so that few shortcuts are tried in vain.
                 key = first.shape, b.shape if isinstance(b, torch.Tensor) else None
                 shortcuts = self._shortcuts.get(key, ())
-            except (RuntimeError, TypeError):  # A nested tensor has no shape, a symbol no hash.
+            except TypeError:  # A symbol has no hash.
                 key = None
+            except RuntimeError:
+                # A nested tensor has no shape. Any other error has ended `torch.jit.trace`, which
+                # would crash if the call went on.
+                if not (first.is_nested or b.is_nested):
+                    raise
         for shortcut, _ in shortcuts:
             if (returned := shortcut(a, b, args, kwargs, out)) is not None:
                 return returned

@@ -92,6 +92,14 @@ def test_jit_trace_is_refused_with_the_line():
         torch.jit.trace(lambda a, b: fused(a, b), (a, b))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+def test_jit_traces_own_refusal_of_a_learned_constant_is_passed_on():
+    fused, (a, b) = evt.epilogue(lambda acc: acc * 2), operands()
+    b.requires_grad_()
+    with pytest.raises(RuntimeError, match="requires grad as a constant"):
+        torch.jit.trace(lambda a: fused(a, b), (a,))
+
+
 @pytest.mark.parametrize("is_watched", [True, False])
 @pytest.mark.parametrize("saves", [False, True])
 def test_a_compiled_backward_pass_is_never_stale(saves, is_watched):
