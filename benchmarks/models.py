@@ -57,8 +57,18 @@ MODELS = {
     "llama": Model("LlamaForCausalLM", LLAMA_3_2_1B, 4, 2048, decodes=True),
 }
 DECODED_TOKENS = 1, 8, 64
-CONTENDERS = {"evt": {"backend": "evt"}, "default": {}, "max-autotune": {"mode": "max-autotune"}}
-UNDER_GRAPHS = {name: {"mode": "reduce-overhead"} | x for name, x in CONTENDERS.items()}
+# max-autotune replays CUDA graphs, which hides the host's share. So evt is timed with them too.
+CONTENDERS = {
+    "evt": {"backend": "evt"},
+    "evt, graphs": {"backend": "evt", "mode": "reduce-overhead"},
+    "default": {},
+    "max-autotune": {"mode": "max-autotune"},
+}
+UNDER_GRAPHS = {
+    "evt": CONTENDERS["evt, graphs"],
+    "default": {"mode": "reduce-overhead"},
+    "max-autotune": CONTENDERS["max-autotune"],
+}
 
 
 class Setup(NamedTuple):
@@ -126,14 +136,24 @@ def decoding(tokens: int, setup: Setup, **how: Any) -> Step:
     return partial(step, torch.compile(model, **how))
 
 
-def time_row(label: str, make: Callable[..., Step], contenders: dict[str, Any]) -> float:
-    """Gives evt's speed-up over the better of the others."""
+def own_names(contenders: dict[str, Any]) -> list[str]:
+    return [name for name in contenders if name.startswith("evt")]
+
+
+def print_columns(title: str, contenders: dict[str, Any]) -> None:
+    print_header(f"{title}, ms", *contenders, *(f"Speed-up of {x}" for x in own_names(contenders)))
+
+
+def time_row(label: str, make: Callable[..., Step], contenders: dict[str, Any]) -> list[float]:
+    """Gives evt's speed-ups over the better of Inductor's modes."""
     torch.compiler.reset()
     with sdpa_kernel(FUSED_ATTENTION):
         times = compare_steps({name: make(**how) for name, how in contenders.items()})
-    speed_up = min(ms for name, ms in times.items() if name != "evt") / times["evt"]
-    print_row(label, *(f"{ms:.3f}" for ms in times.values()), speed_up)
-    return speed_up
+    own = own_names(contenders)
+    best = min(ms for name, ms in times.items() if name not in own)
+    speed_ups = [best / times[name] for name in own]
+    print_row(label, *(f"{ms:.3f}" for ms in times.values()), *speed_ups)
+    return speed_ups
 
 
 def first_call(task: Callable[..., Step], setup: Setup, how: dict[str, Any]) -> float:
@@ -157,11 +177,12 @@ def report_cold(setups: dict[str, Setup]) -> None:
 
 def report(setups: dict[str, Setup], tasks: Sequence[str]) -> None:
     for task in (x for x in (inference, training) if x.__name__ in tasks):
-        print_header(f"{task.__name__.capitalize()}, ms", *CONTENDERS, "Speed-up")
-        speed_ups = [time_row(name, partial(task, x), CONTENDERS) for name, x in setups.items()]
-        print_row("Geometric mean", *[""] * len(CONTENDERS), statistics.geometric_mean(speed_ups))
+        print_columns(task.__name__.capitalize(), CONTENDERS)
+        rows = [time_row(name, partial(task, x), CONTENDERS) for name, x in setups.items()]
+        means = map(statistics.geometric_mean, zip(*rows, strict=True))
+        print_row("Geometric mean", *[""] * len(CONTENDERS), *means)
     if "decoding" in tasks:
-        print_header("Decoding under CUDA graphs, ms", *UNDER_GRAPHS, "Speed-up")
+        print_columns("Decoding under CUDA graphs", UNDER_GRAPHS)
         for name, setup in setups.items():
             for tokens in DECODED_TOKENS if setup.model.decodes else ():
                 time_row(f"{name}, {tokens}", partial(decoding, tokens, setup), UNDER_GRAPHS)
