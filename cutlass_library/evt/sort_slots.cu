@@ -8,7 +8,7 @@
 namespace {
 
 constexpr unsigned kAll = 0xffffffff;
-constexpr int kAtOnce = 8;  // Loads that each thread has under way.
+constexpr int kAtOnce = 16;  // Loads that each thread has under way.
 
 struct Sorting {
   int count, top, experts;
