@@ -7,7 +7,7 @@ import pytest
 
 import evt
 from evt.backend.families import FAMILIES
-from evt.build.nvcc_log import LOG
+from evt.build.nvcc_log import LOG, spill_bytes
 from tests.cases import CASES
 from tests.cases.views import rotate, swiglu
 from tests.passes.lowering import graph_of, lower
@@ -46,6 +46,14 @@ KERNELS = {
     "everything-sm100": lambda: lower(everything, *_SPECS, target="sm100"),
     "boxes-sm100": lambda: lower(boxes, "bf16[m,wide]", target="sm100"),
 }
+# Small changes to their loops have made these slow.
+MAIN_LOOPS = {
+    "promoting": lambda: evt.recipes.scaled_mm.options(config={"tile": (256, 128, 128)}).lower(
+        *map(evt.spec, (*_FP8.values(), "f32[m,1]", "f32[n]"))
+    ),
+    "scaling": lambda: CASES["scaled"].kernel("sm90"),
+    "decoding": lambda: CASES["int4_few"].kernel("sm90"),
+}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -62,7 +70,7 @@ def builds(request):
     tests = (item for item in request.session.items if "builds" in item.fixturenames)
     names = [item.callspec.params["name"] for item in tests if item.module is request.module]
     with ThreadPoolExecutor(2) as pool:
-        yield {name: pool.submit(KERNELS[name]().build) for name in names}
+        yield {name: pool.submit((KERNELS | MAIN_LOOPS)[name]().build) for name in names}
 
 
 @pytest.mark.kernels
@@ -71,6 +79,14 @@ def test_compiles_with_no_warning(builds, name):
     """To try another release of CUTLASS, set CUTLASS_PATH."""
     log = builds[name].result().with_name(LOG).read_text(encoding="utf-8")
     assert not re.findall(r"^.*\bwarning\b.*", log, re.MULTILINE)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", MAIN_LOOPS)
+def test_a_main_loop_neither_spills_nor_waits_for_each_instruction(builds, name):
+    library = builds[name].result()
+    assert spill_bytes(library) == 0
+    assert "are serialized" not in library.with_name(LOG).read_text(encoding="utf-8")
 
 
 @pytest.mark.kernels

@@ -26,6 +26,7 @@ struct DecodeAndMultiply {
     auto previous = at;
     CUTLASS_PRAGMA_NO_UNROLL
     for (int step = 0; step < steps; ++step, previous = at, at.advance()) {
+      __syncwarp();  // For the release below. Beside it, ptxas would serialise the instructions.
       pipeline.await(at);
       CUTLASS_PRAGMA_UNROLL
       for (int chunk = 0; chunk < kChunks; ++chunk) {
@@ -56,6 +57,7 @@ struct DecodeAndMultiply {
     issued();
     await_batches<0>();
     pin(sums);
+    __syncwarp();
     pipeline.release_after_reads(previous);
   }
 };

@@ -111,7 +111,8 @@ struct MultiplyAndPromote {
         Factors<2 * kCount, typename Operands::Left::Scales, typename Operands::Right::Scales>;
     float scratch[kSums];
     // Whatever a warp group does between two batches delays the next, the loop's own work too.
-#pragma unroll 4
+    // Without scales there is less of that, and an unrolled loop spills.
+#pragma unroll Operands::kHasScales ? 4 : 1
     for (int step = 0; step < steps; ++step, at.advance()) {
       pipeline.await(at);
       CUTLASS_PRAGMA_UNROLL
@@ -136,6 +137,7 @@ struct MultiplyAndPromote {
           sums[band][i] = fmaf(factors[i], scratch[i - first], sums[band][i]);
         }
       }
+      __syncwarp();
       pipeline.release_after_reads(at);
     }
     issued();

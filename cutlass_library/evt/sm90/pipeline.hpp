@@ -65,10 +65,12 @@ struct Pipeline {
     }
   }
 
-  // The same, if they have also read it themselves. One lane then speaks for the reads of all.
+  // The same, if they have also read it themselves. After a `__syncwarp`, one lane speaks for the
+  // reads of all. Racecheck follows that only through a plain arrival at the block's own barrier.
   CUTLASS_DEVICE void release_after_reads(Position at) {
-    __syncwarp();
-    release(at);
+    unsigned const lane = threadIdx.x % 32, rank = blockIdx.x % kClusterBlocks;
+    if (lane == rank) empty[at.stage].arrive();
+    if (lane != rank && lane < kClusterBlocks) empty[at.stage].arrive_in(lane);
   }
 
   // A block must not end while another may still arrive at its barriers.
