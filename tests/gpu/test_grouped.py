@@ -41,7 +41,7 @@ def make_case(dtype, a="[m,k]", b="[l,n,k].T", *, is_swapped=False):
         out=(None, None, evt.spec(f"{stored}[n,m]", align=1)),
         targets=("sm90",),
         options={"tf32": dtype == "f32"},
-        configs={"sm90": config | {"schedule": "pingpong", "cluster": (1, 1)}},
+        configs={"sm90": config | {"schedule": "pingpong", "cluster": (1 if is_swapped else 2, 1)}},
     )
 
 

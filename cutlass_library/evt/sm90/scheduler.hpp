@@ -19,6 +19,7 @@ namespace evt::sm90 {
 template <int kDown_, int kAcross_>
 struct Cluster {
   static constexpr int kDown = kDown_, kAcross = kAcross_, kBlocks = kDown * kAcross;
+  using Cover = evt::Cover<kDown, kAcross, /*kTurns=*/kDown == 2 && kBlocks == 2>;
 
   CUTLASS_DEVICE static unsigned own() { return blockIdx.x / kBlocks; }
   CUTLASS_DEVICE static unsigned rank() { return blockIdx.x % kBlocks; }
@@ -63,8 +64,7 @@ CUTLASS_HOST_DEVICE Cover cover(unsigned rows, unsigned columns) {
 // For a batch of products of one size. With `kSplits`, the last wave's tiles are split along k.
 template <class Tile, class Cluster_, class Raster, bool kSplits_>
 class DenseScheduler {
-  using Clusters =
-      Cover<Cluster_::kDown, Cluster_::kAcross, Cluster_::kDown == 2 && Cluster_::kBlocks == 2>;
+  using Clusters = typename Cluster_::Cover;
 
  public:
   using Cluster = Cluster_;
@@ -122,7 +122,7 @@ class DenseScheduler {
 // For a grouped product, whose tiles follow from offsets on the device.
 template <class Tile, class Cluster_, class Raster, class Offset>
 class GroupedScheduler {
-  using Clusters = Cover<Cluster_::kDown, Cluster_::kAcross, /*kTurns=*/false>;
+  using Clusters = typename Cluster_::Cover;
 
  public:
   using Cluster = Cluster_;
@@ -171,12 +171,13 @@ class GroupedScheduler {
         int const finder = __ffs(beyond) - 1;
         int const first_row = __shfl_sync(kAll, start, finder), end_row = __shfl_sync(kAll, end, finder);
         int const row = first_row & -params_.row_alignment;
+        int const tile_rows = (unsigned(end_row - row) + Tile::kRows - 1) / Tile::kRows;
         TileOrder<Clusters, PlainDivisor> const order(clusters_of(end_row - row), params_.panels);
         auto const [m, n] =
             order.at(position_ - __shfl_sync(kAll, through - own, finder), Cluster::block());
         position_ += gridDim.x / Cluster::kBlocks;
         return {first_group_ + finder, row + m * Tile::kRows, n * Tile::kColumns, 0, params_.depth,
-                first_row, end_row, false};
+                first_row, end_row, Clusters::is_turned(m, tile_rows)};
       }
       position_ -= __shfl_sync(kAll, through, 31);
     }

@@ -49,7 +49,8 @@ _FOR_PROMOTION = (
     _Row("pingpong", _ALONE, "8×64 8×64* 32×64", swaps=True, line=256),
     _Row("pingpong", _TWO, "48×64", swaps=True, line=256),
     _Row("cooperative", _TWO, "80×128 112×128 144×128 160×128 176×128", swaps=True),
-    _Row("cooperative", _TWO, "128×64 128×64* 128×96 128×128 128×128* 128×160 128×192 256×128"),
+    _Row("cooperative", _TWO, "128×64 128×64* 128×96 128×128 128×128* 128×160 128×192"),
+    _Row("cooperative", _PAIR, "256×128"),
     _Row("pingpong", _TWO, "64×64", line=256),
     _Row("pingpong", _ALONE, "64×32*", line=256),
 )
@@ -105,6 +106,6 @@ def candidates(workload: Workload, given: Config) -> Iterator[Config]:
 
 
 def _cluster(product: Product, wanted: tuple[int, int]) -> tuple[int, int]:
-    """A group's clusters cannot turn, so they lie side by side. Gathered rows are not shared."""
-    cluster = _PAIR if product.grouped and wanted != _ALONE else wanted
+    """Only two blocks can turn to fit a group's height. Gathered rows are not shared."""
+    cluster = _TWO if product.grouped and wanted == _FOUR else wanted
     return _ALONE if product.gathers and cluster == _PAIR else cluster

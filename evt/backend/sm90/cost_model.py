@@ -85,7 +85,8 @@ class Constants(NamedTuple):
     lone_decoding: float = 0.0606  # with one,
     decoding_delay: float = 0.00953  # and on top of the multiplying.
     decoding_step: float = 21.1  # For each 64 steps along k, likewise.
-    scaling: float = 36.5  # For each band of each stage whose sums are scaled,
+    scaling_step: float = 100  # For each stage whose sums are scaled,
+    scaling: float = 15  # for each of its bands,
     swapped_scaling: float = 0.0104  # and for each sum whose scale lies in shared memory.
     gathering: float = 0.0549  # For each byte of a that is gathered, beside the multiplying,
     gathering_delay: float = 0.00195  # and on top of it.
@@ -139,7 +140,7 @@ class Kernels(NamedTuple):
             plan.stages,
             down,
             across,
-            turns=plan.cluster == (2, 1) and not graph.product.grouped,
+            turns=plan.cluster == (2, 1),
             is_grouped=graph.product.grouped,
             gathers=graph.product.gathers,
             clusters=_RESIDENT_CLUSTERS.get(blocks, 120 // blocks),
@@ -175,9 +176,9 @@ def estimator(plans: Sequence[Sm90Plan]) -> Estimator:
 
 def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> Any:  # noqa: B008
     x, (l, m, n, k) = kernels, problem
-    tile_rows, tile_columns = _tile_rows(x, m), ceil_div(n, x.columns)
-    odd_row = tile_rows % 2 * x.turns
-    down = np.where(x.is_grouped, tile_rows / x.down, ceil_div(tile_rows - odd_row, x.down))
+    (tile_rows, odd_row), tile_columns = _tile_rows(x, m), ceil_div(n, x.columns)
+    upright = tile_rows - odd_row
+    down = np.where(x.is_grouped, upright / x.down, ceil_div(upright, x.down))
     jobs = down * ceil_div(tile_columns, x.across) + odd_row * ceil_div(tile_columns, 2)
     jobs = np.int64(np.ceil(l * jobs))
     waves, steps, blocks = ceil_div(jobs, x.clusters), ceil_div(k, x.depth), x.down * x.across
@@ -217,11 +218,15 @@ def estimate(kernels: Kernels, problem: Problem, c: Constants = Constants()) -> 
     return start + fill + body + last + _handover(x, c, left, sharers) + end
 
 
-def _tile_rows(x: Kernels, m: Any) -> Any:
-    """Of groups, the mean, where their heights vary as if each row fell to any of them."""
-    heights = (np.maximum(m + spread * np.sqrt(m), 1) for spread in _SPREADS)
-    of_groups = sum(ceil_div(height, x.rows * x.down) for height in heights) / len(_SPREADS)
-    return np.where(x.is_grouped, of_groups * x.down, ceil_div(m, x.rows))
+def _tile_rows(x: Kernels, m: Any) -> tuple[Any, Any]:
+    """All of them, and those whose clusters turn.
+
+    Of groups these are means, where their heights vary as if each row fell to any of them.
+    """
+    unit = np.where(x.is_grouped & ~x.turns, x.down, 1)
+    heights = (np.maximum(m + x.is_grouped * spread * np.sqrt(m), 1) for spread in _SPREADS)
+    counts = [ceil_div(height, x.rows * unit) * unit for height in heights]
+    return sum(counts) / len(counts), sum(count % 2 for count in counts) / len(counts) * x.turns
 
 
 def tile_cost(x: Kernels) -> tuple[Any, Any]:
@@ -259,14 +264,15 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     abreast, is_along_n = _panels(x, problem)
     coalescing = np.where(x.down > 1, c.coalescing, c.lone_coalescing) * (1 - 1 / abreast)
     merged = np.where(x.across > 1, 1 / x.across, 1 - coalescing * ~is_along_n)
-    from_l2 = (1 - turned) * (a * merged + b / x.down) + turned * (a / 2 + b)
+    from_l2 = (1 - turned) * (a * merged + b / x.down) + turned * (a / (2 - x.gathers) + b)
     high = np.clip(blocks / abreast, 1, ceil_div(m, x.rows))
     far = a * high + b * blocks / high
 
     power = c.multiply_power * multiply + c.shared_power * x.shared_bytes
     waiting = (x.promoted_bands > 0) * x.is_pingpong * c.pingpong_promotion * multiply
     promotion = x.promoted_bands * c.promotion + waiting
-    scaling = x.promoted_bands * c.scaling + x.is_swapped * c.swapped_scaling * x.rows * x.columns
+    scaling = c.scaling_step + x.promoted_bands * c.scaling
+    scaling = scaling + x.is_swapped * c.swapped_scaling * x.rows * x.columns
     decodes, weights, gathered = x.weight_size < x.operand_size, x.columns * x.depth, x.gathers * a
     delay = decodes * (weights * c.decoding_delay + x.depth / 64 * c.decoding_step)
     delay = delay + x.scales * scaling * x.depth / 128 + gathered * c.gathering_delay
