@@ -62,11 +62,17 @@ def _preferences(workload: Workload, tile: Tile, given: Config) -> list[Sequence
     """For each field of `Buffers`, its values from the best on."""
     # Vectors come a whole tile at a time, and can do with one stage.
     loads_tiles = any(need.loaded for need in workload.needs.values())
+    store_stages = [4, 2, 1] if _waits_for_stores(tile) else [2, 1]
     return [
-        [given.epilogue_stages] if given.epilogue_stages else [2, 1],
+        [given.epilogue_stages] if given.epilogue_stages else store_stages,
         [given.subtile_columns] if given.subtile_columns else [*_subtile_columns(workload, tile)],
         [given.load_stages] if given.load_stages else [4, 3, 2] if loads_tiles else [4, 3, 2, 1],
     ]
+
+
+def _waits_for_stores(tile: Tile) -> bool:
+    """Whether its tensor cores would, for a good share of the time: FP8's main loop is short."""
+    return tile.promotes and tile.is_cooperative and tile.bands > 1 and not tile.is_swapped
 
 
 def _subtile_columns(workload: Workload, tile: Tile) -> Iterator[int]:
@@ -94,6 +100,7 @@ def _most_stages(
     """The epilogue gives up buffers only where the main loop is short of them."""
     stage = tile.stage_bytes
     best, most = None, 1
+    enough = min(ceil_div(_ENOUGH_BYTES, stage), _MAX_STAGES) - _waits_for_stores(tile)
     choices = list(starmap(Buffers, product(*values)))
     if tile.is_cooperative:  # Its epilogue is not hidden, and has a barrier for each subtile.
         choices.sort(key=lambda buffers: values[1].index(buffers.subtile_columns))
@@ -102,7 +109,7 @@ def _most_stages(
         stages = min((workload.target.shared_memory - used) // stage, wanted or _MAX_STAGES)
         if stages > most:
             best, most = buffers, stages
-        if stages >= (wanted or min(ceil_div(_ENOUGH_BYTES, stage), _MAX_STAGES)):
+        if stages >= (wanted or enough):
             break
     return best and (most, best)
 
