@@ -43,7 +43,7 @@ class Front:
             except RuntimeError:
                 # A nested tensor has no shape. Any other error has ended `torch.jit.trace`, which
                 # would crash if the call went on.
-                if not (first.is_nested or b.is_nested):
+                if not (first.is_nested or getattr(b, "is_nested", False)):
                     raise
         for shortcut, _ in shortcuts:
             if (returned := shortcut(a, b, args, kwargs, out)) is not None:

@@ -26,6 +26,12 @@ def test_splitting_can_be_forbidden():
     assert not chosen(512, 1024, 16384, config={"stream_k": False}).stream_k
 
 
+def test_a_deep_fp8_tile_keeps_its_depth_where_two_stages_fit():
+    fused = evt.epilogue(evt.relu, target="sm90", config={"tile": (256, 128, 256)})
+    config = fused.lower(evt.spec("e4m3[m,k]"), evt.spec("e4m3[n,k].T")).config
+    assert (config.tile, config.stages) == ((256, 128, 256), 2)
+
+
 def test_one_row_takes_the_lowest_tile():
     assert chosen(1, 4096, 4096).tile[0] == 64
 

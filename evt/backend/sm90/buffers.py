@@ -12,6 +12,8 @@ from evt.backend.visitors.implementations import SharedNeed
 from evt.ir.tiling import least_subtile_columns
 
 _MAX_STAGES = 16
+# Decoding weights for few rows was measured to be slower with more stages, by up to a fifth.
+_LOW_ROWS, _LOW_STAGES = 32, 5
 _ENOUGH_BYTES = 160 << 10  # In the main loop's stages, to hide the latency of memory.
 _FRAGMENT_REGISTERS = 224  # How many of a thread's registers its sums and fragments may take.
 _WAY_OUT = "take a smaller tile or fewer stages, or load and store fewer tiles"
@@ -100,16 +102,18 @@ def _most_stages(
     """The epilogue gives up buffers only where the main loop is short of them."""
     stage = tile.stage_bytes
     best, most = None, 1
-    enough = min(ceil_div(_ENOUGH_BYTES, stage), _MAX_STAGES) - _waits_for_stores(tile)
+    is_low = workload.graph.product.decodes and tile.is_cooperative and tile.rows <= _LOW_ROWS
+    limit = _LOW_STAGES if is_low else _MAX_STAGES
+    enough = min(ceil_div(_ENOUGH_BYTES, stage), limit) - _waits_for_stores(tile)
     choices = list(starmap(Buffers, product(*values)))
     if tile.is_cooperative:  # Its epilogue is not hidden, and has a barrier for each subtile.
         choices.sort(key=lambda buffers: values[1].index(buffers.subtile_columns))
     for buffers in choices:
         used = sum(_epilogue_budget(workload, tile, buffers).values())
-        stages = min((workload.target.shared_memory - used) // stage, wanted or _MAX_STAGES)
+        stages = min((workload.target.shared_memory - used) // stage, wanted or limit)
         if stages > most:
             best, most = buffers, stages
-        if stages >= (wanted or enough):
+        if best and stages >= (wanted or enough):
             break
     return best and (most, best)
 
