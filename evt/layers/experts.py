@@ -81,8 +81,8 @@ def sum_of_slots(acc: Any, by_slot: Any, ids: Any, experts: Any) -> Any:
     return acc
 
 
-# A warp group that has a whole tile of this size spills.
-@evt.epilogue(config={"tile": (128, 128, 64), "schedule": "cooperative"})
+# Its epilogue is long, so it has to run beside a main loop. A larger tile would spill.
+@evt.epilogue(config={"tile": (128, 128, 64), "schedule": "pingpong", "cluster": (2, 1)})
 def expert_backward(acc: Any, pre: Any, slots: Any, weights: Any) -> Any:
     """The gradients of `pre` and of the slots' weights, and what `w2` was multiplied with."""
     weight = weights[slots][:, None]
