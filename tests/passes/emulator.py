@@ -18,7 +18,7 @@ from evt.ir.tiling import (
     box_of,
     least_subtile_columns,
     plain_axes,
-    repeat_width,
+    steady_run,
     stretch_of,
     vector_length,
 )
@@ -132,7 +132,7 @@ class _Emulator(_ElementForm):
 
     def _direct(self, action, l, m, n, lookups):
         spec, is_store = self.graph.spec_of(action), isinstance(action, nodes.Store)
-        width = action.width if is_store else repeat_width(action.view)
+        width = action.width if is_store else steady_run(action.view, action.view.lookup_run)
         vector = vector_length(action.view, spec)
         first = n - n % (vector * width)
         where, moves = self._look_up(action.view, l, m, first, lookups)
