@@ -85,8 +85,8 @@ class Constants(NamedTuple):
     lone_decoding: float = 0.0606  # with one,
     decoding_delay: float = 0.00953  # and on top of the multiplying.
     decoding_step: float = 21.1  # For each 64 steps along k, likewise.
-    scaling_step: float = 100  # For each stage whose sums are scaled,
-    scaling: float = 15  # for each of its bands,
+    scaling: float = 38.7  # For each band of each stage whose sums are scaled,
+    lone_scaling: float = 0.164  # as a share of the multiplying where a warp group has one band,
     swapped_scaling: float = 0.0104  # and for each sum whose scale lies in shared memory.
     gathering: float = 0.0549  # For each byte of a that is gathered, beside the multiplying,
     gathering_delay: float = 0.00195  # and on top of it.
@@ -271,7 +271,7 @@ def _step(x: Kernels, problem: Problem, c: Constants, blocks: Any, turned: Any) 
     power = c.multiply_power * multiply + c.shared_power * x.shared_bytes
     waiting = (x.promoted_bands > 0) * x.is_pingpong * c.pingpong_promotion * multiply
     promotion = x.promoted_bands * c.promotion + waiting
-    scaling = c.scaling_step + x.promoted_bands * c.scaling
+    scaling = x.promoted_bands * c.scaling + (x.promoted_bands == 1) * c.lone_scaling * multiply
     scaling = scaling + x.is_swapped * c.swapped_scaling * x.rows * x.columns
     decodes, weights, gathered = x.weight_size < x.operand_size, x.columns * x.depth, x.gathers * a
     delay = decodes * (weights * c.decoding_delay + x.depth / 64 * c.decoding_step)
