@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from benchmarks.timing import order_of
+
 Step = Callable[[], object]
 WARM_CALLS, ROUNDS, CALLS = 3, 9, 10  # CUDA graphs are replayed from the third call on.
 _TURN_SECONDS = 0.1  # A long step needs fewer calls.
@@ -28,11 +30,11 @@ def compare_steps(contenders: Mapping[str, Step]) -> dict[str, float]:
     """Each one's median milliseconds. They take turns, so all of them see the same clocks."""
     for step in contenders.values():
         seconds(step, WARM_CALLS)
-    calls = min(math.ceil(_TURN_SECONDS / max(map(seconds, contenders.values()))), CALLS)
+    calls = {x: min(math.ceil(_TURN_SECONDS / seconds(y)), CALLS) for x, y in contenders.items()}
     names, times = list(contenders), {name: [] for name in contenders}
     for turn in range(ROUNDS):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            times[name].append(seconds(contenders[name], calls) * 1000)
+        for name in order_of(names, turn):
+            times[name].append(seconds(contenders[name], calls[name]) * 1000)
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 

@@ -30,9 +30,7 @@ def compare(
     names = list(graphs)
     times: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds):
-        # A power-hungry contender slows the next one, so the order changes.
-        order = names[turn % len(names) :] + names[: turn % len(names)]
-        order = order if turn % 2 else order[::-1]
+        order = order_of(names, turn)
         # On an idle card, the first to be timed would also wait for the host to launch its graph.
         graphs[order[-1]].replay()
         marks = [_mark()]
@@ -43,6 +41,13 @@ def compare(
         for name, start, end in zip(order, marks, marks[1:], strict=False):
             times[name].append(start.elapsed_time(end) * 1000 / calls)
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def order_of(names: list[str], turn: int) -> list[str]:
+    """A power-hungry contender slows the next one, so neither the first nor the neighbours stay."""
+    first = turn // 2 % len(names)
+    order = names[first:] + names[:first]
+    return order if turn % 2 else order[::-1]
 
 
 def _capture(call: Callable[[int], object], copies: int, calls: int) -> torch.cuda.CUDAGraph:
