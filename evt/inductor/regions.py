@@ -115,21 +115,24 @@ def _trimmed(members: list[Any], products: Sequence[Any]) -> list[Any]:
         # A kernel that reads the rows in any case reduces them for nothing.
         is_reduction = aten.name_of(first) in aten.REDUCTIONS
         feeds_back = is_reduction and any(_is_tile(x, products) for x in users)
-        is_better = feeds_back or _starts_sum(first, members) or stored(kept) < stored(members)
+        is_better = (
+            feeds_back or _starts_sum(first, members, products) or stored(kept) < stored(members)
+        )
         if all(map(aten.is_free, dropped)) or (is_better and all(map(aten.inductor_fuses, users))):
             members = kept
     return members
 
 
-def _starts_sum(node: Any, members: Sequence[Any]) -> bool:
-    """Whether a later add goes on from this one, as in a residual stream, and none led to it.
+def _starts_sum(node: Any, members: Sequence[Any], products: Sequence[Any]) -> bool:
+    """Whether it adds a product to a residual stream, and no such add led to it.
 
-    Inductor keeps such a sum in f32 over several adds, and rounding it at each would be less
-    accurate. So every other add is left to Inductor, and the next product's kernel repeats it.
+    Inductor keeps that sum in f32, into a norm or over several adds, and rounding it each time
+    would be less accurate. So this add is left to Inductor. The next one's kernel repeats it.
     """
-    goes_on = any(aten.name_of(x) == "add" and x not in members for x in node.users)
-    earlier = (x for x in node.all_input_nodes if x not in members)
-    return goes_on and _is_unstored_sum(node) and not any(map(_is_unstored_sum, earlier))
+    is_stored = any(x not in members for x in node.users)
+    earlier = [x for x in node.all_input_nodes if x not in members]
+    is_residual = is_stored and any(_is_tile(x, products) for x in earlier)
+    return is_residual and _is_unstored_sum(node) and not any(map(_is_unstored_sum, earlier))
 
 
 def _is_unstored_sum(node: Any) -> bool:

@@ -56,7 +56,7 @@ def test_one_graph_serves_every_batch_and_length(device, trains):
     launches = len(device.launches)
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_as_accurate_as_eager(model, run, tokens(5, 17), trains)
-    assert len(device.launches) == 2 * launches >= 12
+    assert len(device.launches) == 2 * launches >= 10
 
 
 def test_under_autocast(device):

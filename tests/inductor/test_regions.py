@@ -176,6 +176,14 @@ def test_a_residual_stream_is_rounded_at_every_other_add(fused):
     assert (actual - exact).norm() < 0.8 * (stream(h, w) - exact).norm()
 
 
+def test_a_sum_that_only_a_norm_reads_is_not_rounded(fused):
+    def post_norm(h, w):
+        return F.layer_norm(h + h @ w, (N,))
+
+    fused(post_norm)(torch.randn(M, N).bfloat16(), torch.randn(N, N).bfloat16())
+    assert [isinstance(x.found, str) for x in fused.outcomes] == [True]
+
+
 def test_a_kernel_repeats_only_the_last_add_of_a_stream(fused):
     def stream(h, w):
         h = h.new_full(h.shape, 0.5) + h @ w
