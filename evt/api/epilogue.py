@@ -10,7 +10,7 @@ from typing import Any, cast, overload
 
 from evt.api.front import Front
 from evt.api.kernel import Kernel
-from evt.api.options import updated
+from evt.api.options import as_given, updated
 from evt.call.function import Function
 from evt.call.layouts import choose_specs
 from evt.call.prebuild import prebuild
@@ -144,5 +144,5 @@ def epilogue(function: Any = None, /, **options: Any) -> Any:
         raise ArgumentError(f"options go by keyword, as in evt.epilogue(target={function!r})")
     checked = updated(Options(), options)
     if function is None:
-        return functools.partial(epilogue, **vars(checked))
+        return functools.partial(epilogue, **as_given(checked))
     return Epilogue(function, checked)

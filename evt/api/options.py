@@ -19,6 +19,11 @@ def updated(options: Options, changes: Mapping[str, object]) -> Options:
     return replace(options, **{name: _parse(name, value) for name, value in changes.items()})
 
 
+def as_given(options: Options) -> dict[str, Any]:
+    """The keywords for which `updated` gives these."""
+    return {name: getattr(options, name) for name in _EXPECTED}
+
+
 def _parse(name: str, value: Any) -> Any:
     match name, value:
         case _, None if name in _EXPECTED:

@@ -21,3 +21,5 @@ class Options:
     passes: tuple[Pass, ...] = ()
     dump: Callable[[str, Graph], None] | None = None
     recompute: bool = False
+    # Not for users. The rows of each chunk of a loss, where time counts before memory.
+    chunk_rows: int = 0

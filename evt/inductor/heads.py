@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from evt.api.epilogue import Epilogue, epilogue
+from evt.api.epilogue import Epilogue
+from evt.compiler.options import Options
 from evt.inductor import aten
 from evt.ir.errors import Error
 from evt.torch import internals
@@ -20,6 +21,8 @@ from evt.torch import internals
 F = torch.nn.functional
 _LEAST_CLASSES = 1024  # Below that, the logits are no larger than a layer's activations.
 _ALIGNED_COLUMNS = 8
+# With fewer, reading the weights and their gradient for each chunk makes it slower than Inductor.
+_CHUNK_ROWS = 4096
 _ARITHMETIC: dict[str, Any] = {
     **dict.fromkeys(("add", "iadd"), operator.add),
     **dict.fromkeys(("mul", "imul"), operator.mul),
@@ -121,7 +124,6 @@ def _epilogue(recipe: Recipe, classes: int) -> Epilogue:
     steps, ignored, reduction, smoothing = recipe
     functions = tuple(_ARITHMETIC[name] for name in steps)
 
-    @epilogue
     def mm_cross_entropy(acc: Any, labels: Any, weight: Any, *operands: Any) -> Any:
         # Rounded as in the model, the loss shares its gradient's log-sum-exp. A bias comes first.
         if "add" not in steps:
@@ -132,7 +134,7 @@ def _epilogue(recipe: Recipe, classes: int) -> Epilogue:
             acc, weight = acc[:, :classes], None if weight is None else weight[:classes]
         return F.cross_entropy(acc, labels, weight, None, ignored, None, reduction, smoothing)
 
-    return mm_cross_entropy
+    return Epilogue(mm_cross_entropy, Options(chunk_rows=_CHUNK_ROWS))
 
 
 def _value(x: Any) -> Any:

@@ -39,7 +39,7 @@ def call_with_gradients(
 
     The gradients are contiguous, with their axes in the order of the values' memory.
     """
-    rest = list(needs), list(given), list(given.values())
+    rest = list(needs), list(given), list(given.values()), executable.traced.options.chunk_rows
     if modes.is_traced():
         both = torch.ops.evt.call_with_gradients(saved.save(executable), *op.sort(values), *rest)
     else:
@@ -58,6 +58,7 @@ def _by_chunks(
     needs: Sequence[bool],
     results: Sequence[int],
     cotangents: Sequence[Any],
+    chunk_rows: int,
 ) -> list[Any]:
     a = adapt(values[0], "a")
     assert isinstance(a, Tensor)
@@ -88,7 +89,8 @@ def _by_chunks(
         return [*outcomes, *training.backward(record._replace(saved=kept), given, totals)]
 
     count = len(graph.results)
-    step = _rows_in_chunk(m, *(x.evaluate(sizes) for x in (graph.product.l, graph.product.n)))
+    l, n = (x.evaluate(sizes) for x in (graph.product.l, graph.product.n))
+    step = _rows_in_chunk(m, l, n, chunk_rows)
     for start in range(0, max(m, 1), step):
         pieces.append(take(slice(start, start + step)))
         totals = pieces[-1][count:]
@@ -103,9 +105,10 @@ def _by_chunks(
     return [*whole_ones[:count], *gradients]
 
 
-def _rows_in_chunk(m: int, l: int, n: int) -> int:
-    """Of each of the l matrices."""
+def _rows_in_chunk(m: int, l: int, n: int, wanted: int) -> int:
+    """Of each of the l matrices. Whatever is `wanted`, many rows make at least two chunks."""
     count = math.ceil(l * m / max(LEAST_ROWS, LEAST_ELEMENTS / max(n, 1)))
+    count = min(count, max(math.ceil(l * m / wanted), 2)) if wanted else count
     # Chunks that are nearly equal share their kernels.
     tiles = math.ceil(l * m / min(count, MOST_CHUNKS) / _TILE_ROWS) if count else 1
     return math.ceil(tiles * _TILE_ROWS / max(l, 1))
@@ -130,15 +133,15 @@ def _joined(parameter: Parameter, pieces: Sequence[Any], sizes: dict[str, int]) 
 
 
 def _call(*arguments: Any) -> list[Any]:
-    return _compute(*op.unsort(*arguments[:-3]), *arguments[-3:])
+    return _compute(*op.unsort(*arguments[:-4]), *arguments[-4:])
 
 
 def _fake_call(*arguments: Any) -> list[Any]:
-    *inputs, needs, _, _ = arguments
+    *inputs, needs, _, _, _ = arguments
     _, values = op.unsort(*inputs, is_fake=True)
     wanted = (Like.of(x).turned(x) for x, need in zip(values, needs, strict=True) if need)
     return [*op.fake_call(*inputs), *(x.new_empty(x.shape) for x in wanted)]
 
 
-_SCHEMA = f"({op.INPUTS}, bool[] needs, int[] results, Tensor[] cotangents) -> Tensor[]"
+_SCHEMA = f"({op.INPUTS}, bool[] needs, int[] results, Tensor[] cotangents, int rows) -> Tensor[]"
 op.define("call_with_gradients", _SCHEMA, _call, _fake_call)

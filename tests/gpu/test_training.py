@@ -63,8 +63,8 @@ def test_the_back_end_holds_one_chunk_of_logits(n):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     actual = test_heads.outcomes(run, values)
-    assert torch.cuda.max_memory_allocated() - before < 4096 * n * 2 / 5
-    test_heads.assert_as_accurate(actual, test_heads.causal, values, chunks=8)
+    assert torch.cuda.max_memory_allocated() - before < 4096 * n * 2 * (1 / 2 + 1 / 10)
+    test_heads.assert_as_accurate(actual, test_heads.causal, values, chunks=2)
 
 
 def test_training_under_cuda_graphs_takes_the_same_steps():

@@ -46,8 +46,8 @@ def test_three_products_and_one_chunk_of_logits(device):
     with counted() as counts:
         actual = outcomes(run, values)
     assert counts.multiplications == 3 * 2048 * 8192 * K
-    assert 2048 * 8192 * 2 / 4 <= counts.peak < 2048 * 8192 * 2 / 3
-    assert_as_accurate(actual, causal, values, chunks=4)
+    assert 2048 * 8192 * 2 / 2 <= counts.peak < 2048 * 8192 * 2 * (1 / 2 + 1 / 12)
+    assert_as_accurate(actual, causal, values, chunks=2)
 
 
 def test_a_label_out_of_range_is_refused_and_any_length_is_served(device):
