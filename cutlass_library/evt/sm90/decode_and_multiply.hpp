@@ -51,14 +51,14 @@ struct DecodeAndMultiply {
         commit_batch();
         // The chunk before is then done with its registers, and the last of a stage with that.
         await_batches<1>();
-        if (chunk == 0 && step > 0) pipeline.release_after_reads(previous);
+        if (chunk == 0 && step > 0) pipeline.release(previous);
       }
     }
     issued();
     await_batches<0>();
     pin(sums);
     __syncwarp();
-    pipeline.release_after_reads(previous);
+    pipeline.release(previous);
   }
 };
 

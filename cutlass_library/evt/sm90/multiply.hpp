@@ -138,7 +138,7 @@ struct MultiplyAndPromote {
         }
       }
       __syncwarp();
-      pipeline.release_after_reads(at);
+      pipeline.release(at);
     }
     issued();
   }

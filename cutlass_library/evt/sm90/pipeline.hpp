@@ -54,7 +54,8 @@ struct Pipeline {
     empty[at.stage].arrive();
   }
 
-  // By all lanes of a warp whose instructions are done with the stage.
+  // By all lanes of a warp whose instructions are done with the stage. One lane speaks for all, so
+  // if they have read it themselves, a `__syncwarp` comes between.
   CUTLASS_DEVICE void release(Position at) {
     unsigned const lane = threadIdx.x % 32;
     if (lane >= kClusterBlocks) return;
@@ -63,14 +64,6 @@ struct Pipeline {
     } else {
       empty[at.stage].arrive_in(lane);
     }
-  }
-
-  // The same, if they have also read it themselves. After a `__syncwarp`, one lane speaks for the
-  // reads of all. Racecheck follows that only through a plain arrival at the block's own barrier.
-  CUTLASS_DEVICE void release_after_reads(Position at) {
-    unsigned const lane = threadIdx.x % 32, rank = blockIdx.x % kClusterBlocks;
-    if (lane == rank) empty[at.stage].arrive();
-    if (lane != rank && lane < kClusterBlocks) empty[at.stage].arrive_in(lane);
   }
 
   // A block must not end while another may still arrive at its barriers.
