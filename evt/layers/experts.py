@@ -19,8 +19,9 @@ from evt.torch.groups import products_by_group
 from evt.torch.modes import autocast
 from evt.torch.sorting import sort_slots
 
-# Only rows that TMA loads can be shared between blocks. For so many columns, that repays a copy.
+# TMA loads rows faster than warps gather them. For so many columns, that repays a copy.
 _WORTH_A_COPY, _TILE_ROWS = 8192, 128
+_LONG_K = 8192
 
 
 def moe(x: Any, w13: Any, w2: Any, topk_ids: Any, topk_weights: Any) -> Any:
@@ -72,6 +73,12 @@ def to_slots(acc: Any, slots: Any, weights: Any = None) -> Any:
     return evt.scatter(weighted, slots, acc.shape[0])
 
 
+# With a long k and many rows, smaller tiles were measured to take up to half as long again.
+long_to_slots = to_slots.options(
+    config={"tile": (128, 256, 64), "schedule": "cooperative", "cluster": (2, 1)}
+)
+
+
 @evt.epilogue
 def sum_of_slots(acc: Any, by_slot: Any, ids: Any, experts: Any) -> Any:
     """For a product with k = 0. The row of a skipped slot was never written."""
@@ -113,11 +120,12 @@ def _by_token(a: Any, b: Any, routing: _Routing, weights: Any) -> Any:
     """Each row of `a` times its expert's `b`, summed over the slots of each token."""
     like, (tokens, top), width = leading_tensor(a), routing.ids.shape, tensors_of(b)[0].shape[-1]
     by_slot = like.new_empty((tokens * top, width), dtype=_wide(like))
-    to_slots(a, evt.grouped(b, routing.ends), routing.slots, weights, out=by_slot)
+    experts, is_plain = routing.ends.shape[0], isinstance(b, torch.Tensor) and b.itemsize == 2
+    is_long = is_plain and like.shape[1] >= _LONG_K and tokens * top >= 4 * _TILE_ROWS * experts
+    product = long_to_slots if is_long else to_slots
+    product(a, evt.grouped(b, routing.ends), routing.slots, weights, out=by_slot)
     nothing = by_slot.new_empty((tokens, 0)), by_slot.new_empty((width, 0)).T
-    return sum_of_slots(
-        *nothing, by_slot.view(tokens, top, width), routing.ids, routing.ends.shape[0]
-    )
+    return sum_of_slots(*nothing, by_slot.view(tokens, top, width), routing.ids, experts)
 
 
 class _Layer(torch.autograd.Function):  # type: ignore[misc]

@@ -109,6 +109,14 @@ def test_wide_experts_take_a_copy_of_their_rows(device, monkeypatch):
     assert not any(plan.graph.product.gathers for plan, _ in device.builds)
 
 
+def test_a_long_k_takes_the_largest_tile(device, monkeypatch):
+    monkeypatch.setattr("evt.layers.experts._LONG_K", experts.INNER)
+    monkeypatch.setattr("evt.layers.experts._TILE_ROWS", 1)
+    experts.check_with_gradients(evt.torch.moe, layer(19, "skipped"))
+    tiles = [x.tiling.tile for x, _ in device.builds if x.interface.name == "to_slots"]
+    assert tiles == [(128, 256, 64)] * 2  # The down projection, and the gradient of x.
+
+
 def test_a_retained_graph_serves_again():
     x, *rest = layer(5)
     total = evt.torch.moe(x.requires_grad_(), *rest).sum()
