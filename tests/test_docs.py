@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import evt
+from evt.api.options import as_given
 from evt.compiler.options import Options
 from tests import traced_names
 from tests.manual import run_sample, samples
@@ -54,7 +55,7 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("arguments.md", [field.name for field in fields(Options)]),
+        ("arguments.md", list(as_given(Options()))),
         ("targets.md", [field.name for field in fields(evt.Config)]),
         ("recipes.md", evt.recipes.__all__),
     ],
