@@ -3,7 +3,7 @@ import json
 import pytest
 
 import evt
-from evt.tuning import autotune, records, trial
+from evt.tuning import autotune, records
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -16,7 +16,6 @@ def block(acc, residual):
 
 def test_tuning_in_place_and_then_from_the_record(monkeypatch, tmp_path):
     monkeypatch.setattr(autotune, "MAX_CANDIDATES", 3)
-    monkeypatch.setattr(trial, "_ROUNDS", 3)  # More would take minutes under racecheck.
     monkeypatch.setattr(records, "cache_dir", lambda: tmp_path)
     torch.manual_seed(0)
     # Small whole numbers, so that every result is exact.
