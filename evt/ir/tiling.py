@@ -89,6 +89,13 @@ def repeat_width(view: View) -> int:
     return steady_run(view, 2)
 
 
+def direct_width(action: nodes.Load | nodes.Store) -> int:
+    """How many aligned columns share each element of a direct access."""
+    if isinstance(action, nodes.Store):
+        return action.width
+    return steady_run(action.view, action.view.lookup_run)
+
+
 def vector_length(view: View, spec: Spec) -> int:
     """How many neighbouring columns are one aligned run in memory, in or out of bounds as one."""
     length = min(spec.alignment, view.lookup_run)

@@ -16,9 +16,9 @@ from evt.ir.evaluate import _ElementForm
 from evt.ir.nodes import Access
 from evt.ir.tiling import (
     box_of,
+    direct_width,
     least_subtile_columns,
     plain_axes,
-    steady_run,
     stretch_of,
     vector_length,
 )
@@ -132,7 +132,7 @@ class _Emulator(_ElementForm):
 
     def _direct(self, action, l, m, n, lookups):
         spec, is_store = self.graph.spec_of(action), isinstance(action, nodes.Store)
-        width = action.width if is_store else steady_run(action.view, action.view.lookup_run)
+        width = direct_width(action)
         vector = vector_length(action.view, spec)
         first = n - n % (vector * width)
         where, moves = self._look_up(action.view, l, m, first, lookups)

@@ -18,7 +18,7 @@ from evt.backend.visitors.labels import label_values
 from evt.ir import Graph, nodes
 from evt.ir.nodes import Access, Action, Node
 from evt.ir.reducers import Reducer
-from evt.ir.tiling import plain_axes, steady_run, vector_length
+from evt.ir.tiling import direct_width, plain_axes, vector_length
 from evt.ir.views import View
 
 A = TypeVar("A", bound=Action)
@@ -217,12 +217,10 @@ def _interleave(context: Context, node: Node) -> Visitor:
 def _direct(move: Move) -> Visitor:
     context, node, action, port = move
     # A finisher's threads hold one element each.
-    is_in_tile, view = node in context.graph.gemm_nodes, action.view
-    vector = vector_length(view, port.spec) if is_in_tile else 1
-    width = action.width if isinstance(action, nodes.Store) else steady_run(view, view.lookup_run)
+    vector = vector_length(action.view, port.spec) if node in context.graph.gemm_nodes else 1
     return move.visitor(
-        f"evt::{type(action).__name__}<{move.element}, {context.view(move, view)}, "
-        f"/*kVector=*/{vector}, /*kWidth=*/{width}>",
+        f"evt::{type(action).__name__}<{move.element}, {context.view(move, action.view)}, "
+        f"/*kVector=*/{vector}, /*kWidth=*/{direct_width(action)}>",
         (tensor(port), absent(port)) if move.is_load else tensor(port),
         alignment=Alignment(vector, whole_runs=True),
         is_op=True,
