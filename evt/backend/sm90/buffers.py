@@ -96,24 +96,30 @@ def _down_from(count: int) -> list[int]:
     return [count, *range(min(count - 1, _MAX_STAGES), 0, -1)]
 
 
+def _useful_stages(tile: Tile) -> tuple[int, int]:
+    """How many the main loop needs before the epilogue gets its wishes, and the most it takes."""
+    is_low = tile.graph.product.decodes and tile.is_cooperative and tile.rows <= _LOW_ROWS
+    limit = _LOW_STAGES if is_low else _MAX_STAGES
+    enough = min(ceil_div(_ENOUGH_BYTES, tile.stage_bytes), limit)
+    return enough - _waits_for_stores(tile), limit
+
+
 def _most_stages(
     workload: Workload, tile: Tile, values: Sequence[Sequence[int]], wanted: int | None
 ) -> tuple[int, Buffers] | None:
     """The epilogue gives up buffers only where the main loop is short of them."""
     stage = tile.stage_bytes
     best, most = None, 1
-    is_low = workload.graph.product.decodes and tile.is_cooperative and tile.rows <= _LOW_ROWS
-    limit = _LOW_STAGES if is_low else _MAX_STAGES
-    enough = min(ceil_div(_ENOUGH_BYTES, stage), limit) - _waits_for_stores(tile)
+    enough, limit = (wanted, wanted) if wanted else _useful_stages(tile)
     choices = list(starmap(Buffers, product(*values)))
     if tile.is_cooperative:  # Its epilogue is not hidden, and has a barrier for each subtile.
         choices.sort(key=lambda buffers: values[1].index(buffers.subtile_columns))
     for buffers in choices:
         used = sum(_epilogue_budget(workload, tile, buffers).values())
-        stages = min((workload.target.shared_memory - used) // stage, wanted or limit)
+        stages = min((workload.target.shared_memory - used) // stage, limit)
         if stages > most:
             best, most = buffers, stages
-        if best and stages >= (wanted or enough):
+        if best and stages >= enough:
             break
     return best and (most, best)
 
