@@ -35,6 +35,8 @@ from evt.torch import internals
 from evt.tuning.reuse import Equals
 
 _LEAST_UNALIGNED_COLUMNS = 1024  # A narrower product is over too soon to repay a build.
+# With few rows and this many weights, evt's plain product was measured to be faster than cuBLAS's.
+_FEW_ROWS, _LEAST_WEIGHTS = 64, 1 << 19
 
 
 class TracedProgram(NamedTuple):
@@ -177,15 +179,27 @@ def _gains(region: Region) -> bool:
         return smallest <= aten.example(aten.value_of(node).shape[-1])
 
     steps = (x for x in region.following if x not in region.products and not aten.is_free(x))
-    return len(region.products) > 1 or not all(map(is_bias, steps)) or _has_unaligned_rows(region)
+    is_faster_alone = _has_unaligned_rows(region) or _has_few_rows(region)
+    return len(region.products) > 1 or not all(map(is_bias, steps)) or is_faster_alone
 
 
 def _has_unaligned_rows(region: Region) -> bool:
     """For those, as in GPT-2's head, cuBLAS falls back on a kernel that is several times slower."""
     value = aten.value_of(region.products[0])
-    is_plain = aten.name_of(region.products[0]) in ("mm", "addmm") and value.itemsize == 2
     n = aten.example(value.shape[-1])
-    return is_plain and n >= _LEAST_UNALIGNED_COLUMNS and n * value.itemsize % VECTOR_BYTES != 0
+    is_unaligned = n * value.itemsize % VECTOR_BYTES != 0
+    return _is_plain(region) and n >= _LEAST_UNALIGNED_COLUMNS and is_unaligned
+
+
+def _has_few_rows(region: Region) -> bool:
+    a, b = aten.operands_of(region.products[0])
+    rows = aten.example(aten.value_of(a).shape[0])
+    return _is_plain(region) and rows <= _FEW_ROWS and aten.elements_of(b) >= _LEAST_WEIGHTS
+
+
+def _is_plain(region: Region) -> bool:
+    product = region.products[0]
+    return aten.name_of(product) in ("mm", "addmm") and aten.value_of(product).itemsize == 2
 
 
 def _to_ban(region: Region, culprit: Any) -> set[Any]:

@@ -112,6 +112,13 @@ def test_a_head_with_unaligned_rows_is_taken_though_nothing_follows(fused):
     assert kernel_names(fused) == ["mm"]
 
 
+@pytest.mark.parametrize(("rows", "names"), [(1, ["mm_add"]), (64, ["mm_add"]), (65, [])])
+def test_a_layer_with_few_rows_is_taken_though_only_a_bias_follows(fused, rows, names):
+    x, w, b = (torch.randint(-1, 2, size).bfloat16() for size in ((rows, 512), (1024, 512), [1024]))
+    assert torch.equal(fused(F.linear)(x, w, b), F.linear(x, w, b))
+    assert kernel_names(fused) == names
+
+
 def test_float32_is_not_rounded_to_tf32_unasked():
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     (sentence,) = evt.torch.explain(lambda x: (x @ x).relu(), torch.randn(N, N)).skipped
