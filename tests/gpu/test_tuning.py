@@ -3,7 +3,7 @@ import json
 import pytest
 
 import evt
-from evt.tuning import autotune, records
+from evt.tuning import autotune, records, trial
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -16,6 +16,9 @@ def block(acc, residual):
 
 def test_tuning_in_place_and_then_from_the_record(monkeypatch, tmp_path):
     monkeypatch.setattr(autotune, "MAX_CANDIDATES", 3)
+    # Racecheck takes about a gigabyte of the host's memory for each launch that it has to hold.
+    monkeypatch.setattr(trial, "_MAX_COPIES", 2)
+    monkeypatch.setattr(trial, "_ROUNDS", 2)
     monkeypatch.setattr(records, "cache_dir", lambda: tmp_path)
     torch.manual_seed(0)
     # Small whole numbers, so that every result is exact.

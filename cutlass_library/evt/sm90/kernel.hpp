@@ -45,7 +45,9 @@ struct Kernel {
     alignas(1024) char a[kStages][A::kStageBytes];
     alignas(1024) char b[kStages][B::kStageBytes];
     typename Epilogue::Buffers buffers[2];
-    Pipeline<kStages, Cluster::kBlocks, /*kFences=*/A::kGathers> operands;
+    Pipeline<kStages, Cluster::kBlocks, /*kFences=*/A::kGathers,
+             /*kAllArrive=*/kIsRacechecked && kEitherHasScales<A, B>>
+        operands;
     typename Epilogue::Loads loads[2];
     Barrier turns[2];  // In pingpong, when each warp group may start its next main loop.
     typename A::Scales a_scales[kStages];

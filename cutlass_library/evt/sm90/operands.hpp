@@ -5,6 +5,10 @@
 
 namespace evt::sm90 {
 
+template <class A, class B>
+constexpr bool kEitherHasScales =
+    !std::is_same_v<typename A::Scales, NoScales> || !std::is_same_v<typename B::Scales, NoScales>;
+
 // `Shared` has the arrays `a`, `b`, `a_scales` and `b_scales`, with an entry for each stage.
 template <class Tile, class A, class B, class Shared>
 class Operands {
@@ -12,8 +16,7 @@ class Operands {
   using Left = std::conditional_t<Tile::kIsSwapped, B, A>;
   using Right = std::conditional_t<Tile::kIsSwapped, A, B>;
   static constexpr int kInstructions = A::kInstructions;  // Along a stage's depth.
-  static constexpr bool kHasScales = !std::is_same_v<typename A::Scales, NoScales> ||
-                                     !std::is_same_v<typename B::Scales, NoScales>;
+  static constexpr bool kHasScales = kEitherHasScales<A, B>;
 
   // `part` is the warp group's half of a cooperative tile.
   CUTLASS_DEVICE Operands(Shared const& shared, int part)

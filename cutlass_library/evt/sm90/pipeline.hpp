@@ -20,9 +20,17 @@ struct Position {
   CUTLASS_DEVICE void advance(unsigned count) { *this = after(phase * kStages + stage + count); }
 };
 
+// compute-sanitizer's racecheck orders two threads only if both take part in one barrier, so it
+// reports a stage that one lane frees for its warp. Having all lanes arrive is up to 30% slower.
+#ifdef EVT_RACECHECK
+constexpr bool kIsRacechecked = true;
+#else
+constexpr bool kIsRacechecked = false;
+#endif
+
 // Blocks of a cluster fill each other's stages, so each waits for the consumers of all of them.
-// `kFences` is for stages that threads write and wgmma reads.
-template <int kStages, int kClusterBlocks = 1, bool kFences = false>
+// `kFences` is for stages that threads write and wgmma reads, and `kAllArrive` for racecheck.
+template <int kStages, int kClusterBlocks = 1, bool kFences = false, bool kAllArrive = false>
 struct Pipeline {
   using Position = sm90::Position<kStages>;
 
@@ -33,7 +41,7 @@ struct Pipeline {
     CUTLASS_PRAGMA_NO_UNROLL
     for (int stage = threadIdx.x % 32; stage < kStages; stage += 32) {
       full[stage].initialise(producer_threads);
-      empty[stage].initialise(releases * kClusterBlocks);
+      empty[stage].initialise(releases * (kClusterBlocks + 32 * kAllArrive));
     }
   }
 
@@ -57,6 +65,7 @@ struct Pipeline {
   // By all lanes of a warp whose instructions are done with the stage. One lane speaks for all, so
   // if they have read it themselves, a `__syncwarp` comes between.
   CUTLASS_DEVICE void release(Position at) {
+    if constexpr (kAllArrive) empty[at.stage].arrive();
     unsigned const lane = threadIdx.x % 32;
     if (lane >= kClusterBlocks) return;
     if constexpr (kClusterBlocks == 1) {
