@@ -66,3 +66,9 @@ def test_a_server_needs_at_most_24_kernels_for_a_product(name):
     kernel = recipe.lower(*map(evt.spec, ("bf16[m,k]", "bf16[n,k].T", *more)))
     rank = compiled_of(kernel).lowered.chooser.rank
     assert len({rank({"m": m, "n": n, "k": k})[0] for m in range(8, 8193, 8)}) <= 24
+
+
+def test_two_results_take_half_lines_to_leave_pingpong_a_stage():
+    given = {"tile": (128, 128, 64), "schedule": "pingpong"}
+    config = chosen(4096, 4096, 4096, lambda acc: (evt.relu(acc), acc), config=given)
+    assert (config.subtile_columns, config.stages) == (32, 6)

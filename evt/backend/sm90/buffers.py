@@ -86,7 +86,10 @@ def _subtile_columns(workload: Workload, tile: Tile) -> Iterator[int]:
     sizes = [need.loaded or need.stored for need in workload.needs.values()]
     # A thread holds each tile's fragment beside its sums.
     room = 4 * (_FRAGMENT_REGISTERS - tile.accumulators) / max(sum(sizes), 1)
-    most = min(WHOLE_LINE / (max(sizes, default=0) or 4), room)
+    # With two 16-bit results, pingpong gains more from the stage that half lines leave room for.
+    stores_two = sum(need.stored == 2 for need in workload.needs.values()) == 2
+    line = WHOLE_LINE // 2 if stores_two and not tile.is_cooperative else WHOLE_LINE
+    most = min(line / (max(sizes, default=0) or 4), room)
     wider = (x for x in (128, 64) if least < x <= most and tile.columns % x == 0)
     yield from (x for x in wider if tma.can_have_subtiles(graph, x))
     yield least
