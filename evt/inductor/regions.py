@@ -7,6 +7,8 @@ from evt.inductor import aten
 from evt.inductor.scales import block_scales
 from evt.ir.product import LONGEST_RUN, MAX_PARTS
 
+IS_PRODUCT = "evt_is_product"  # In a node's `meta`: it is the result of a kernel with no epilogue.
+
 
 class Region(NamedTuple):
     products: Sequence[Any]  # Of one `a`.
@@ -139,6 +141,8 @@ def _is_unstored_sum(node: Any) -> bool:
     """An add of a 16-bit product, which only kernels that Inductor writes have to see."""
 
     def is_product(x: Any) -> bool:
+        if x.meta.get(IS_PRODUCT):
+            return True
         is_passed_on = aten.is_free(x) and aten.name_of(x) not in aten.CONSTANTS
         return is_product(x.args[0]) if is_passed_on else aten.name_of(x) in aten.PRODUCTS
 

@@ -8,7 +8,7 @@ import torch
 
 from evt.call import saved
 from evt.inductor import aten
-from evt.inductor.regions import descendants
+from evt.inductor.regions import IS_PRODUCT, descendants
 from evt.inductor.scales import BlockScales
 from evt.inductor.search import Fusion, Search
 from evt.inductor.shapes import Flat
@@ -88,6 +88,7 @@ def _replace(graph: Any, fusion: Fusion) -> None:
 
     for place, (old, flat) in enumerate(translation.results.items()):
         new = add(operator.getitem, call, place)
+        new.meta[IS_PRODUCT] = region.results == [old] and old in region.products
         if flat.is_reshaped:
             new = add(_ATEN.reshape.default, new, names.as_arguments(flat.ordered))
         old.replace_all_uses_with(

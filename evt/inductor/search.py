@@ -35,8 +35,8 @@ from evt.torch import internals
 from evt.tuning.reuse import Equals
 
 _LEAST_UNALIGNED_COLUMNS = 1024  # A narrower product is over too soon to repay a build.
-# With few rows and this many weights, evt's plain product was measured to be faster than cuBLAS's.
-_FEW_ROWS, _LEAST_WEIGHTS = 64, 1 << 19
+# Within these sizes, evt's plain product was measured to be faster than cuBLAS's.
+_FEW_ROWS, _LEAST_N_AND_K = 64, 512
 
 
 class TracedProgram(NamedTuple):
@@ -192,9 +192,10 @@ def _has_unaligned_rows(region: Region) -> bool:
 
 
 def _has_few_rows(region: Region) -> bool:
-    a, b = aten.operands_of(region.products[0])
-    rows = aten.example(aten.value_of(a).shape[0])
-    return _is_plain(region) and rows <= _FEW_ROWS and aten.elements_of(b) >= _LEAST_WEIGHTS
+    """As in decoding. The gradient of a low weight has few too, but its `a` is transposed."""
+    a, b = map(aten.value_of, aten.operands_of(region.products[0]))
+    is_low = aten.example(a.shape[0]) <= _FEW_ROWS and aten.example(a.stride(-1)) == 1
+    return _is_plain(region) and is_low and min(map(aten.example, b.shape)) >= _LEAST_N_AND_K
 
 
 def _is_plain(region: Region) -> bool:

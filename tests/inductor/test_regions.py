@@ -183,6 +183,20 @@ def test_a_residual_stream_is_rounded_at_every_other_add(fused):
     assert (actual - exact).norm() < 0.8 * (stream(h, w) - exact).norm()
 
 
+def test_a_stream_of_few_rows_is_rounded_no_more_often(fused):
+    """The first product is taken alone, and the second still repeats the add between them."""
+
+    def stream(h, w):
+        for _ in range(2):
+            h = h + F.layer_norm(h, (512,)) @ w
+        return h
+
+    h, w = torch.randn(8, 512).bfloat16() * 64, torch.randn(512, 512).bfloat16() / 32
+    actual, exact = fused(stream)(h, w), stream(h.float(), w.float())
+    assert kernel_names(fused) == ["mm", "mm_add"]
+    assert (actual - exact).norm() < 0.8 * (stream(h, w) - exact).norm()
+
+
 def test_a_sum_that_only_a_norm_reads_is_not_rounded(fused):
     def post_norm(h, w):
         return F.layer_norm(h + h @ w, (N,))
