@@ -93,6 +93,9 @@ def test_sm100s_own_int8_kernel_is_not_built_for_10_3(dtype, align, codes):
         ({"config": {"tile": (40, 96, 64)}}, "with swap_operands that many columns"),
         ({"config": {"tile": (40, 64, 64)}, "a": "bf16[k,m].T"}, "a is not contiguous along k"),
         ({"config": {"stages": 1}}, "at least 2 stages"),
+        ({"config": {"stages": 1, "schedule": "cooperative"}}, "at least 2 stages"),
+        ({"config": {"stages": 1, "schedule": "cooperative"}, "a": "bf16[k,m].T"}, "2 stages"),
+        ({"config": {"cluster": (4, 4), "swap_operands": True}}, "at most 8 blocks"),
         ({"target": "sm80", "config": {"tile": (128, 128, 64), "stages": 5}}, "shared memory"),
     ],
 )
@@ -110,6 +113,14 @@ def test_only_a_config_that_was_given_is_blamed():
     assert lower(softmax, a="e4m3[m,k]", b="e4m3[n,k].T").config.tile[1] == 256
     with pytest.raises(TargetError, match=r"^Config\(stages=100\) does not work here"):
         lower(plain, config={"stages": 100})
+
+
+@pytest.mark.parametrize(
+    "config", [{"stages": 7}, {"epilogue_stages": 8}, {"load_stages": 9, "subtile_columns": 128}]
+)
+def test_a_config_is_kept_where_any_tile_has_room_for_it(config):
+    kernel = lower(total, "bf16[n]", config=config)
+    assert {name: getattr(kernel.config, name) for name in config} == config
 
 
 def test_a_grouped_product_is_not_split_along_k():

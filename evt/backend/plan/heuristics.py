@@ -29,9 +29,12 @@ class Chooser:
         # With a tile of the user's, the rest does not depend on the sizes: that is one kernel.
         candidates = [given] if given.tile else list(self.family.candidates(workload, given))
         completed = (self.complete(given.over(candidate)) for candidate in candidates)
-        self._plans = list({plan.config: plan for plan in completed if plan}.values())
-        if not self._plans:
+        plans = {plan.config: plan for plan in completed if plan}
+        if not plans:
             self._refuse(candidates)
+        # A family may lower what does not fit. Such a plan is only for want of one that fits.
+        fewest = min(map(self._conflicts, plans))
+        self._plans = [plan for config, plan in plans.items() if self._conflicts(config) == fewest]
         self._estimate = lru_cache(64)(self.family.estimator(self._plans))
 
     def rank(self, sizes: Mapping[str, int] | None) -> list[Config]:
@@ -59,11 +62,21 @@ class Chooser:
         times = self._estimate(problem_of(self.workload.graph, assumed_sizes(sizes), rows)).tolist()
         return sorted(zip(self._plans, times, strict=True), key=itemgetter(1))
 
+    def _conflicts(self, config: Config) -> int:
+        """How many of the user's fields have another value there."""
+        values = config.given()
+        return sum(values.get(name, value) != value for name, value in self.given.given().items())
+
     def _refuse(self, candidates: list[Config]) -> NoReturn:
         """Say why even the smallest cannot work, and blame only the fields that the user gave."""
         graph, target, *_ = self.workload
         width = least_subtile_columns(graph)
-        smallest = ([x for x in candidates if x.tile and x.tile[1] % width == 0] or candidates)[-1]
+
+        def own_faults(candidate: Config) -> tuple[bool, int, bool]:
+            is_wide = candidate.tile and candidate.tile[1] % width == 0
+            return not is_wide, self._conflicts(candidate), not self.complete(candidate)
+
+        smallest = min(reversed(candidates), key=own_faults)
         try:
             self.family.complete(self.workload, self.given.over(smallest))
         except MisfitError as error:
