@@ -56,6 +56,13 @@ VARIANTS = [
     variant("stream_k_wide", (64, 64, 128), (2, 1), stream_k=True, changes=_SPLIT),
     variant("stream_k_wide", (128, 128, 64), (2, 1), stream_k=True),
     variant("order_tn", (128, 96, 128), (2, 2), "cooperative"),
+    # Clusters whose blocks cannot share a tile evenly, and the largest.
+    swapped("linear_gelu", (176, 128, 64), (3, 1)),
+    swapped("stream_k", (16, 64, 64), (1, 7), stream_k=True),
+    swapped("experts", (24, 64, 64), (3, 2)),
+    variant("order_tn", (128, 96, 64), (2, 3), "cooperative"),
+    variant("reductions", (64, 160, 64), (5, 1)),
+    variant("order_nn", (64, 64, 64), (8, 1)),
     variant("experts", (64, 64, 64), (2, 1), changes=_COLUMN_MAJOR_EXPERTS),
     variant(
         "experts",
